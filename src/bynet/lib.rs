@@ -1,0 +1,1 @@
+//! The AMPs' executors and the rings between them.

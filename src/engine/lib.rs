@@ -1,0 +1,1 @@
+//! AMPs at work: catalog, transactions, insert, lookup and scan.

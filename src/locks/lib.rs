@@ -1,0 +1,1 @@
+//! Lock table, gatekeeper and deadlock detection as pure state machines.

@@ -1,0 +1,1 @@
+//! Types, schemas, the row hash, the hash map, Row IDs and errors.

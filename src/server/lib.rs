@@ -1,0 +1,1 @@
+//! Protocol, connections, authentication and metrics.

@@ -1,0 +1,1 @@
+//! One AMP's disk: log, pages, runs, merging and cache.
