@@ -1,1 +1,40 @@
-fn main() {}
+//! The `ampdb` command: one file for each subcommand.
+
+mod manual;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A shared-nothing SQL daemon for durable keyed inserts and full scans.
+#[derive(Parser)]
+#[command(name = "ampdb", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script.
+    Completions(manual::CompletionsArgs),
+    /// Write the man pages into a directory.
+    Man(manual::ManArgs),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ampdb: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
