@@ -1,1 +1,29 @@
 //! The AMPs' executors and the rings between them.
+//!
+//! A *node* is a thread with a mailbox: nodes `0..amps()` are the AMPs, and a dedicated gatekeeper is
+//! the next one. A message is a closure, which runs on the node that it is sent to. Messages from one
+//! node to another arrive in order. Receivers always drain their rings, so sending never waits: data
+//! is held back by a stream's credit instead.
+
+mod call;
+mod doorbell;
+mod executor;
+mod merge;
+mod node;
+mod on_node;
+mod probe;
+mod ring;
+mod simulation;
+mod stream;
+mod sync;
+mod threads;
+
+pub use call::{Answer, Reply, ask, broadcast, call, reply};
+pub use executor::{Priority, halt, sleep, spawn, yield_if_needed, yield_now};
+pub use merge::{Merged, Sorted, merge};
+pub use node::{amps, here, install, local, ring_depth, send};
+pub use on_node::OnNode;
+pub use probe::StartError;
+pub use simulation::{Halted, Simulation};
+pub use stream::{Closed, Receiver, Sender, stream};
+pub use threads::{Bynet, Readiness, available_cores};
