@@ -31,6 +31,7 @@ codes! {
     BadDate "22007" 2666,
     Truncation "22001" 3996,
     BadEncoding "22021" 6706,
+    BadBinary "22P03",
     BadCopyData "22P04",
     BadParameter "22023",
     SubqueryRows "21000" 3669,
@@ -79,7 +80,16 @@ codes! {
 
     // Connections
     Protocol "08P01",
+    /// The next message cannot be found in the client's bytes, so the connection ends.
+    BrokenStream "08P01",
+    ConnectionLost "08006",
     BadPassword "28P01",
+    LoginRefused "28000",
+    TooManyConnections "53300",
+    NoSuchStatement "26000",
+    StatementExists "42P05",
+    NoSuchCursor "34000",
+    CursorExists "42P03",
 
     // Resources
     Limit "54000",

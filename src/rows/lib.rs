@@ -8,6 +8,7 @@ mod error;
 mod fold;
 pub mod hash;
 mod name;
+pub mod postgres;
 mod row;
 mod row_id;
 mod table;

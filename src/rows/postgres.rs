@@ -1,0 +1,92 @@
+//! The types as PostgreSQL's clients know them.
+
+use crate::{DataType, MAX_DECIMAL_DIGITS, MAX_VALUE_BYTES};
+
+pub struct Type {
+    pub oid: u32,
+    pub name: &'static str,
+    /// Bytes in binary form, or -1 where that varies.
+    pub size: i16,
+    /// What a value is taken as when only its OID is known.
+    pub data_type: DataType,
+}
+
+const fn pg(oid: u32, name: &'static str, size: i16, data_type: DataType) -> Type {
+    Type { oid, name, size, data_type }
+}
+
+const BOOL: Type = pg(16, "bool", 1, DataType::Boolean);
+const BYTEA: Type = pg(17, "bytea", -1, DataType::Varbyte(MAX_VALUE_BYTES));
+const NAME: Type = pg(19, "name", 64, DataType::Text);
+const INT8: Type = pg(20, "int8", 8, DataType::BigInt);
+const INT2: Type = pg(21, "int2", 2, DataType::SmallInt);
+const INT4: Type = pg(23, "int4", 4, DataType::Integer);
+const TEXT: Type = pg(25, "text", -1, DataType::Text);
+const OID: Type = pg(26, "oid", 4, DataType::Integer);
+const FLOAT4: Type = pg(700, "float4", 4, DataType::Real);
+const FLOAT8: Type = pg(701, "float8", 8, DataType::Float);
+const BPCHAR: Type = pg(1042, "bpchar", -1, DataType::Text);
+const VARCHAR: Type = pg(1043, "varchar", -1, DataType::Text);
+const DATE: Type = pg(1082, "date", 4, DataType::Date);
+const TIME: Type = pg(1083, "time", 8, DataType::Time(6));
+const TIMESTAMP: Type = pg(1114, "timestamp", 8, DataType::Timestamp(6));
+const TIMESTAMPTZ: Type = pg(1184, "timestamptz", 8, DataType::TimestampTz(6));
+const NUMERIC: Type = pg(1700, "numeric", -1, DataType::Decimal { precision: MAX_DECIMAL_DIGITS, scale: 0 });
+
+pub const TYPES: &[Type] = &[
+    BOOL,
+    BYTEA,
+    NAME,
+    INT8,
+    INT2,
+    INT4,
+    TEXT,
+    OID,
+    FLOAT4,
+    FLOAT8,
+    BPCHAR,
+    VARCHAR,
+    DATE,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    NUMERIC,
+];
+
+impl Type {
+    pub fn of(data_type: DataType) -> &'static Type {
+        use DataType as T;
+        match data_type {
+            T::Boolean => &BOOL,
+            T::ByteInt | T::SmallInt => &INT2,
+            T::Integer => &INT4,
+            T::BigInt => &INT8,
+            T::Real => &FLOAT4,
+            T::Float => &FLOAT8,
+            T::Decimal { .. } => &NUMERIC,
+            T::Char(_) => &BPCHAR,
+            T::Varchar(_) => &VARCHAR,
+            T::Text => &TEXT,
+            T::Byte(_) | T::Varbyte(_) => &BYTEA,
+            T::Date => &DATE,
+            T::Time(_) => &TIME,
+            T::Timestamp(_) => &TIMESTAMP,
+            T::TimestampTz(_) => &TIMESTAMPTZ,
+        }
+    }
+
+    pub fn with_oid(oid: u32) -> Option<&'static Type> {
+        TYPES.iter().find(|pg_type| pg_type.oid == oid)
+    }
+}
+
+/// The type modifier, which carries a length, a precision and scale, or a time's digits.
+pub fn modifier(data_type: DataType) -> i32 {
+    use DataType as T;
+    match data_type {
+        T::Char(length) | T::Varchar(length) => length as i32 + 4,
+        T::Decimal { precision, scale } => (i32::from(precision) << 16 | i32::from(scale)) + 4,
+        T::Time(digits @ ..6) | T::Timestamp(digits @ ..6) | T::TimestampTz(digits @ ..6) => digits.into(),
+        _ => -1,
+    }
+}
