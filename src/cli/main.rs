@@ -1,5 +1,7 @@
 //! The `ampdb` command: one file for each subcommand.
 
+mod bench;
+mod interrupt;
 mod manual;
 
 use std::process::ExitCode;
@@ -19,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Put load on a daemon, check its answers, and report throughput and latency.
+    Bench(Box<bench::Args>),
     /// Print a shell's completion script.
     Completions(manual::CompletionsArgs),
     /// Write the man pages into a directory.
@@ -27,6 +31,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Bench(args) => bench::run(&args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     };
