@@ -1,0 +1,1 @@
+"""Times ampdb beside DuckDB, ClickHouse and PostgreSQL. Run it with `python3 -m scripts.peers`."""

@@ -1,0 +1,11 @@
+"""The rows of the table. Each module registers its own with `@row`."""
+
+from importlib import import_module
+
+# In the order of the table.
+MODULES = ("loads", "scans", "tpch", "single_rows")
+
+
+def register() -> None:
+    for module in MODULES:
+        import_module(f"{__name__}.{module}")
