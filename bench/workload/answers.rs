@@ -74,6 +74,6 @@ fn agrees(value: &str, reference: &str) -> bool {
     match (value.parse::<f64>(), reference.parse::<f64>()) {
         (Ok(value), Ok(right)) if reference.contains('.') => (value - right).abs() <= 0.0101,
         (Ok(value), Ok(right)) => value == right,
-        _ => value.trim() == reference,
+        _ => value.trim() == reference || reference == super::tpch::ANY,
     }
 }

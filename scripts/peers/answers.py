@@ -6,6 +6,8 @@ from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
 Rows = Sequence[Sequence[object]]
+# Stands in TPC-H's answers for a value that is not known.
+ANY = "*"
 
 
 class WrongAnswerError(Exception):
@@ -26,7 +28,7 @@ def same(found: object, right: object, tolerance: float) -> bool:
         exact = Decimal(str(right))
         return abs(Decimal(str(found)) - exact) <= (tolerance if "." in str(right) else 0)
     except InvalidOperation:
-        return str(found).strip() == str(right).strip()
+        return str(right).strip() in (str(found).strip(), ANY)
 
 
 def check(who: str, sql: str, found: Rows, right: Rows, tolerance: float = 0) -> None:
