@@ -148,6 +148,11 @@ impl<W> LockTable<W> {
         }
     }
 
+    /// How many waits have begun here.
+    pub fn waits_begun(&self) -> u64 {
+        self.tickets
+    }
+
     /// Whether a transaction's wait is still the one with this ticket.
     pub fn is_waiting(&self, txn: TxnId, ticket: u64) -> bool {
         self.waiters.get(&txn).is_some_and(|waiter| waiter.ticket == ticket)

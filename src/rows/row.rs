@@ -58,6 +58,13 @@ impl Row {
         self.values().nth(index).expect("the row has this column")
     }
 
+    /// Keeps only the first `count` values.
+    pub fn truncate(&mut self, count: usize) {
+        let mut rest = &self.0[..];
+        (0..count).for_each(|_| _ = next(&mut rest));
+        self.0.truncate(self.0.len() - rest.len());
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,0 +1,186 @@
+//! Decides which runs to merge, and merges them in the background.
+//!
+//! Scans do not mind many runs, and the key check does not look at them. So while a table is only being
+//! loaded, merges wait until they can be wide, which writes each row few times. Lookups, or a pause in
+//! the writing, make them eager.
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use ampdb_bynet::{Priority, sleep, spawn};
+
+use crate::{LiveRun, Signal, Store, TableStore, table::merge};
+
+/// A table that was not written for this long is at rest.
+const TICK: Duration = Duration::from_millis(500);
+const MOST_INPUTS: usize = 256;
+const MOST_BYTES: u64 = 8 << 30;
+/// Merging starts at this many runs, if they are inline or someone looks up keys.
+const EAGER_RUNS: usize = 8;
+
+/// What has happened to a table lately.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// Each counts down a tick at a time.
+    written: Cell<u8>,
+    looked_up: Cell<u8>,
+    /// Something changed since a lane last found nothing to merge.
+    due: [Cell<bool>; 2],
+    merging: [Cell<bool>; 2],
+}
+
+/// Each has a task of its own, so that a long merge of files does not hold up the memory table.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    Inline,
+    Files,
+}
+
+#[derive(Default)]
+pub(crate) struct Merging {
+    pub(crate) wake: Signal,
+    due: [Cell<bool>; 2],
+    ticking: Cell<bool>,
+    pub(crate) merges: Cell<u64>,
+}
+
+impl Activity {
+    pub(crate) fn added_run(&self) {
+        self.due.iter().for_each(|due| due.set(true));
+    }
+
+    pub(crate) fn looked_up(&self) {
+        self.looked_up.set(4);
+    }
+}
+
+impl Store {
+    pub(crate) fn start_merging(self: &Rc<Self>) {
+        spawn(Priority::Query, self.clone().run_lane(Lane::Inline));
+        spawn(Priority::Background, self.clone().run_lane(Lane::Files));
+        self.tables().iter().for_each(|table| self.touch(table));
+    }
+
+    /// Takes note that a table was written, or that a scan sealed its tail.
+    pub fn touch(self: &Rc<Self>, table: &TableStore) {
+        table.activity.written.set(2);
+        if table.activity.due[Lane::Inline as usize].get() {
+            self.wake_lanes();
+        }
+        if !self.merging.ticking.replace(true) {
+            spawn(Priority::Query, self.clone().tick());
+        }
+    }
+
+    fn wake_lanes(&self) {
+        self.merging.due.iter().for_each(|due| due.set(true));
+        self.merging.wake.notify();
+    }
+
+    /// Runs only while some table is in use, so an idle daemon sets no timer.
+    async fn tick(self: Rc<Self>) {
+        while self.merging.ticking.get() {
+            sleep(TICK).await;
+            self.merging.ticking.set(false);
+            for table in self.tables().iter().filter(|table| table.activity.written.get() > 0) {
+                let Activity { written, looked_up, .. } = &table.activity;
+                [written, looked_up].iter().for_each(|ticks| ticks.update(|ticks| ticks.saturating_sub(1)));
+                table.activity.added_run();
+                self.merging.ticking.set(true);
+            }
+            self.wake_lanes();
+        }
+    }
+
+    async fn run_lane(self: Rc<Self>, lane: Lane) {
+        loop {
+            self.merging.wake.until(|| self.merging.due[lane as usize].take()).await;
+            for table in self.tables() {
+                let Some(definition) = table.definition.borrow().clone() else { continue };
+                let runs =
+                    if table.activity.due[lane as usize].take() { choose(&table, lane) } else { Vec::new() };
+                if runs.is_empty() {
+                    continue;
+                }
+                table.activity.merging[lane as usize].set(true);
+                match merge(&table.volume, &definition, runs).await {
+                    // A column added meanwhile is missing from the output as it was from the inputs.
+                    Ok(merged) => {
+                        table.install(merged).await;
+                        self.merging.merges.update(|merges| merges + 1);
+                        table.activity.added_run();
+                        self.wake_lanes();
+                        self.checkpoints.wake.notify();
+                    }
+                    Err(error) => {
+                        tracing::warn!("a merge of {} failed: {error}", definition.name);
+                        sleep(TICK).await;
+                    }
+                }
+                table.activity.merging[lane as usize].set(false);
+            }
+        }
+    }
+
+    /// Holds a load back while merges are far behind it.
+    pub async fn wait_for_merges(&self, table: &TableStore) {
+        let most = 4 * table.volume.tuning.busy_runs;
+        while table.run_count() > most && table.activity.merging.iter().any(Cell::get) {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// How many runs are waiting to be merged, or being merged.
+    pub fn merge_backlog(&self) -> usize {
+        let backlog = |table: &Rc<TableStore>| choose_from(table, table.runs(), 2, true).len();
+        self.tables().iter().map(backlog).sum()
+    }
+}
+
+fn choose(table: &TableStore, lane: Lane) -> Vec<LiveRun> {
+    let Activity { written, looked_up, .. } = &table.activity;
+    let at_rest = written.get() == 0;
+    let (files, inline): (Vec<_>, Vec<_>) =
+        table.runs().into_iter().partition(|live| live.run.file().is_some());
+    let tuning = table.volume.tuning;
+    let least = match lane {
+        _ if at_rest => 2,
+        Lane::Files if looked_up.get() == 0 => tuning.busy_runs,
+        _ => EAGER_RUNS.min(tuning.busy_runs),
+    };
+    let oversized = |live: &LiveRun| live.run.bytes() > 2 * tuning.inline_bytes as u64;
+    match lane {
+        Lane::Inline if inline.iter().any(oversized) || at_rest && inline.len() > 1 => inline,
+        Lane::Inline => choose_from(table, inline, least, at_rest),
+        Lane::Files => choose_from(table, files, least, at_rest),
+    }
+}
+
+/// The most runs of like size, smallest first, so that each merge makes a row's run much larger.
+fn choose_from(table: &TableStore, mut runs: Vec<LiveRun>, least: usize, at_rest: bool) -> Vec<LiveRun> {
+    // A merge needs 4 bytes of memory a row, and a page of each input.
+    let share = table.volume.memory_share();
+    let most_rows = (share / 64).min(1 << 30);
+    runs.sort_by_key(LiveRun::live_rows);
+    let (mut rows, mut live_rows, mut bytes, mut pages, mut count) = (0, 0, 0, 0, 0);
+    for (taken, live) in (1..=MOST_INPUTS).zip(&runs) {
+        (rows, live_rows, bytes) =
+            (rows + live.run.rows, live_rows + live.live_rows(), bytes + live.run.bytes());
+        pages += live.run.bytes() / live.run.directory.pages.len() as u64;
+        if rows > most_rows || bytes > MOST_BYTES || taken > 2 && pages > share / 16 {
+            break;
+        }
+        let grows_enough =
+            if at_rest { 4 * live_rows >= 5 * live.live_rows() } else { live_rows >= 3 * live.live_rows() };
+        if taken >= 2 && grows_enough {
+            count = taken;
+        }
+    }
+    let mergeable = runs.iter().filter(|live| live.run.rows <= most_rows / 2).count();
+    if mergeable >= least && count >= (least / 4).max(2) {
+        runs.truncate(count);
+        return runs;
+    }
+    // Or one run that is worth rewriting for its deleted rows alone.
+    let wasteful = |live: &LiveRun| live.dead.count() * if at_rest { 5 } else { 2 } >= live.run.rows;
+    runs.into_iter().find(wasteful).into_iter().collect()
+}

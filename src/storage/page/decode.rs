@@ -1,0 +1,206 @@
+//! Turns some rows of a chunk into an Arrow array.
+
+use std::{ops::Range, sync::Arc};
+
+use arrow::{
+    array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array},
+    buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer},
+    datatypes::{ArrowNativeType, DataType},
+};
+use multiversion::multiversion;
+
+use super::{BLOCK, Chunk, Packed, Strings, Values};
+use crate::dead::is_set;
+
+#[derive(Clone, Debug)]
+pub enum Selection<'a> {
+    Range(Range<usize>),
+    /// In rising order.
+    Rows(&'a [u32]),
+}
+
+impl Selection<'_> {
+    fn count(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::Rows(rows) => rows.len(),
+        }
+    }
+
+    #[inline(always)]
+    fn row(&self, index: usize) -> usize {
+        match self {
+            Self::Range(range) => range.start + index,
+            Self::Rows(rows) => rows[index] as usize,
+        }
+    }
+}
+
+impl Packed<'_> {
+    /// The selected values, each passed through `narrow`.
+    pub fn decode<T>(&self, selection: Selection<'_>, narrow: impl Fn(i128) -> T + Copy) -> Vec<T> {
+        decode(self, selection, narrow)
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn decode<T, F: Fn(i128) -> T + Copy>(packed: &Packed<'_>, selection: Selection<'_>, narrow: F) -> Vec<T> {
+    /// With fewer rows than this from a block, unpacking all of it costs more than it saves.
+    const DENSE: usize = 12;
+    let (count, base) = (selection.count(), packed.base());
+    let mut values = Vec::with_capacity(count);
+    let (mut low, mut high) = ([0; BLOCK], [0; BLOCK]);
+    let value =
+        |low: u32, high: u32| narrow(base.wrapping_add((u64::from(high) << 32 | u64::from(low)).into()));
+    while values.len() < count {
+        let (done, first) = (values.len(), selection.row(values.len()));
+        let block_end = (first / BLOCK + 1) * BLOCK;
+        let taken = match &selection {
+            Selection::Range(range) => range.end.min(block_end) - first,
+            Selection::Rows(rows) => rows[done..].partition_point(|&row| (row as usize) < block_end),
+        };
+        if taken < DENSE || packed.width() > 64 {
+            values.extend((done..done + taken).map(|index| narrow(packed.get(selection.row(index)))));
+            continue;
+        }
+        packed.unpack(first / BLOCK, 0, &mut low);
+        if packed.width() > 32 {
+            packed.unpack(first / BLOCK, 1, &mut high);
+        }
+        match &selection {
+            Selection::Range(_) => {
+                let pairs = low[first % BLOCK..][..taken].iter().zip(&high[first % BLOCK..][..taken]);
+                values.extend(pairs.map(|(&low, &high)| value(low, high)));
+            }
+            Selection::Rows(rows) => {
+                let places = rows[done..done + taken].iter().map(|&row| row as usize % BLOCK);
+                values.extend(places.map(|place| value(low[place], high[place])));
+            }
+        }
+    }
+    values
+}
+
+impl Chunk {
+    /// `data_type` is the `DataType::arrow()` of the chunk's column.
+    pub fn to_arrow(&self, data_type: &DataType, selection: Selection<'_>) -> ArrayRef {
+        fn buffer<T: ArrowNativeType>(
+            packed: Packed<'_>,
+            selection: Selection<'_>,
+            narrow: impl Fn(i128) -> T + Copy,
+        ) -> Buffer {
+            Buffer::from_vec(packed.decode(selection, narrow))
+        }
+        let count = selection.count();
+        let nulls = self.validity().map(|validity| match &selection {
+            Selection::Range(range) => {
+                NullBuffer::new(BooleanBuffer::new(Buffer::from_slice_ref(validity), range.start, count))
+            }
+            Selection::Rows(rows) => NullBuffer::new(BooleanBuffer::collect_bool(count, |index| {
+                is_set(validity, rows[index] as usize)
+            })),
+        });
+        let packed = match self.values() {
+            Values::Integers(packed) | Values::Floats(packed) | Values::Reals(packed) => packed,
+            Values::Dictionary { codes, words } => {
+                let codes = codes.decode(selection, |code| code as u32);
+                return string_array(data_type, copy_strings(words, Selection::Rows(&codes)), nulls);
+            }
+            Values::Strings(strings) => {
+                return string_array(data_type, copy_strings(strings, selection), nulls);
+            }
+        };
+        let values = match data_type.primitive_width() {
+            None => {
+                return Arc::new(BooleanArray::new(
+                    packed.decode(selection, |truth| truth as u8 != 0).into(),
+                    nulls,
+                ));
+            }
+            Some(1) => buffer(packed, selection, |value| value as i8),
+            Some(2) => buffer(packed, selection, |value| value as i16),
+            Some(4) => buffer(packed, selection, |value| value as i32),
+            Some(8) => buffer(packed, selection, |value| value as i64),
+            Some(_) => buffer(packed, selection, |value| value),
+        };
+        let data = ArrayData::builder(data_type.clone()).len(count).add_buffer(values).nulls(nulls);
+        make_array(data.build().expect("the buffer has the type's width"))
+    }
+}
+
+fn copy_strings(strings: Strings<'_>, selection: Selection<'_>) -> (OffsetBuffer<i32>, Buffer) {
+    match selection {
+        Selection::Range(range) => {
+            let offsets = &strings.offsets()[range.start..=range.end];
+            let bytes =
+                Buffer::from_slice_ref(&strings.bytes()[offsets[0] as usize..offsets[range.len()] as usize]);
+            (OffsetBuffer::new(offsets.iter().map(|offset| (offset - offsets[0]) as i32).collect()), bytes)
+        }
+        Selection::Rows(rows) => {
+            let picked = rows.iter().map(|&row| strings.get(row as usize));
+            let offsets = OffsetBuffer::from_lengths(picked.clone().map(<[u8]>::len));
+            let mut bytes = Vec::with_capacity(offsets[rows.len()] as usize);
+            picked.for_each(|string| bytes.extend_from_slice(string));
+            (offsets, Buffer::from_vec(bytes))
+        }
+    }
+}
+
+fn string_array(
+    data_type: &DataType,
+    (offsets, bytes): (OffsetBuffer<i32>, Buffer),
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
+    match data_type {
+        DataType::Utf8 => Arc::new(StringArray::new(offsets, bytes, nulls)),
+        _ => Arc::new(BinaryArray::new(offsets, bytes, nulls)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ampdb_rows::{ColumnBuilder, DataType as T, Value};
+    use arrow::{array::UInt32Array, compute::take};
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn every_type_reads_back_whole_in_part_and_by_row() {
+        let mut random = StdRng::seed_from_u64(3);
+        let types = [
+            T::Boolean,
+            T::ByteInt,
+            T::Date,
+            T::BigInt,
+            T::Decimal { precision: 38, scale: 0 },
+            T::Real,
+            T::Float,
+            T::Text,
+        ];
+        for (round, data_type) in (0..20).flat_map(|round| types.map(|data_type| (round, data_type))) {
+            let (rows, nulls, spread) =
+                (random.random_range(1..1500), [0.0, 0.3, 1.0][round % 3], random.random_range(0..127));
+            let mut builder = ColumnBuilder::new(data_type, rows);
+            for _ in 0..rows {
+                let number = random.random::<i128>() >> spread;
+                let text = number.to_string();
+                builder.push(match data_type.range() {
+                    _ if random.random_bool(nulls) => Value::Null,
+                    Some(range) => Value::Int(number.clamp(*range.start(), *range.end())),
+                    None if data_type.is_float() => Value::Float((number as f32 / 7.0).into()),
+                    None => Value::Bytes(text.as_bytes()),
+                });
+            }
+            let array = builder.finish();
+            let chunk = Chunk::of_array(&array);
+            assert!((0..rows).all(|row| chunk.value(row) == Value::at(&array, row)), "{data_type}");
+            let part = chunk.to_arrow(array.data_type(), Selection::Range(rows / 3..rows));
+            assert_eq!(&part, &array.slice(rows / 3, rows - rows / 3));
+            let some: Vec<u32> =
+                (0..rows as u32).filter(|_| random.random_bool([0.01, 0.5][round % 2])).collect();
+            let picked = chunk.to_arrow(array.data_type(), Selection::Rows(&some));
+            assert_eq!(&picked, &take(&array, &UInt32Array::from(some), None).unwrap());
+        }
+    }
+}

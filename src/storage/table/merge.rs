@@ -1,0 +1,148 @@
+//! Merges runs into one, a window of Row IDs at a time.
+//!
+//! Each window's rows are sorted and encoded as a load's are, so a wide merge costs little more a row
+//! than a narrow one.
+
+use std::rc::Rc;
+
+use ampdb_bynet::yield_if_needed;
+use ampdb_rows::Table;
+
+use crate::{
+    FileError, Gathered, LiveRun, Page, Pick, Scan, ScanSpec, Selection, View, Volume, dead::Dead, order,
+    run::RunWriter,
+};
+
+const WINDOW_ROWS: u64 = 64 << 10;
+const WINDOW_BYTES: u64 = 4 << 20;
+
+pub(crate) struct Merged {
+    pub(super) output: LiveRun,
+    output_starts: Vec<u32>,
+    inputs: Vec<Input>,
+}
+
+struct Input {
+    /// As it was when the merge began.
+    live: LiveRun,
+    starts: Vec<u32>,
+    /// Where each of its rows went.
+    moved_to: Vec<u32>,
+}
+
+/// The number of each page's first row.
+fn page_starts(live: &LiveRun) -> Vec<u32> {
+    live.run
+        .directory
+        .pages
+        .iter()
+        .scan(0, |next, page| Some(std::mem::replace(next, *next + page.rows)))
+        .collect()
+}
+
+impl Merged {
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &LiveRun> {
+        self.inputs.iter().map(|input| &input.live)
+    }
+
+    /// Adds to `into` the output's places for those of a run's `dead` rows that the merge kept. False
+    /// if that run was no input.
+    pub(super) fn carry(&self, run: u64, dead: &Dead, into: &mut Dead) -> bool {
+        let Some(input) = self.inputs.iter().find(|input| input.live.id() == run) else { return false };
+        dead.since(&input.live.dead, |page, row| {
+            let number = input.moved_to[input.starts[page as usize] as usize + row];
+            let page = self.output_starts.partition_point(|&start| start <= number) - 1;
+            into.insert(page as u32, (number - self.output_starts[page]) as usize);
+        });
+        true
+    }
+}
+
+struct Cursor {
+    scan: Scan,
+    page: Option<Page>,
+    row: usize,
+}
+
+/// The last Row ID of each window. Windows end where pages do, so the directories are enough to tell.
+fn window_ends(runs: &[LiveRun]) -> Vec<u64> {
+    let (rows, bytes) =
+        runs.iter().fold((0, 0), |(rows, bytes), live| (rows + live.run.rows, bytes + live.run.bytes()));
+    let window_rows = WINDOW_ROWS.min(WINDOW_BYTES * rows / bytes.max(1)).max(1);
+    // Pages that all end near one Row ID would make one huge window, so count each in even steps.
+    let steps = (runs.len() as u64 / 2).max(1);
+    let mut marks: Vec<_> = (runs.iter().flat_map(|live| &live.run.directory.pages))
+        .flat_map(|page| {
+            (0..steps).map(move |step| (page.last - (page.last - page.first) / steps * step, page.rows))
+        })
+        .collect();
+    marks.sort_unstable();
+    let mut filled = 0;
+    let full = |&(_, rows): &(u64, u32)| {
+        filled = if filled >= window_rows * steps { 0 } else { filled } + u64::from(rows);
+        filled >= window_rows * steps
+    };
+    marks.into_iter().filter(full).map(|(id, _)| id).chain([u64::MAX]).collect()
+}
+
+pub(crate) async fn merge(
+    volume: &Rc<Volume>,
+    table: &Table,
+    runs: Vec<LiveRun>,
+) -> Result<Merged, FileError> {
+    let mut memory = volume.memory.nothing();
+    memory.force(
+        runs.iter()
+            .map(|live| live.run.rows * 4 + live.run.bytes() / live.run.directory.pages.len() as u64)
+            .sum(),
+    );
+    let types: Vec<_> = table.columns.iter().map(|column| column.data_type.arrow()).collect();
+    let open = |live: &LiveRun| {
+        let spec = ScanSpec { columns: (0..types.len()).collect(), row_ids: true, ..ScanSpec::default() };
+        Cursor { scan: View { runs: vec![live.clone()] }.scan(table, spec).frugal(), page: None, row: 0 }
+    };
+    let (mut cursors, ends): (Vec<_>, _) = (runs.iter().map(open).collect(), window_ends(&runs));
+    let input =
+        |live: LiveRun| Input { starts: page_starts(&live), moved_to: vec![0; live.run.rows as usize], live };
+    let mut inputs: Vec<_> = runs.into_iter().map(input).collect();
+    let (mut writer, mut written) = (RunWriter::new(volume, Some(table)), 0);
+    for end in ends {
+        // For each batch: its input, and the number there of its first row.
+        let (mut batches, mut origins, mut ids, mut picks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (number, cursor) in cursors.iter_mut().enumerate() {
+            loop {
+                if cursor.page.as_ref().is_none_or(|page| cursor.row == page.rows()) {
+                    (cursor.page, cursor.row) = (cursor.scan.next_page().await?, 0);
+                }
+                let Some(page) = &cursor.page else { break };
+                let rows = cursor.row..page.rows_up_to(end).max(cursor.row);
+                if rows.is_empty() {
+                    break;
+                }
+                for (row, id) in
+                    rows.clone().zip(page.row_ids_in(rows.clone())).filter(|&(row, _)| page.is_live(row))
+                {
+                    picks.push(Pick { batch: batches.len() as u32, row: (row - rows.start) as u32 });
+                    ids.push(id);
+                }
+                let decode = |(index, data_type)| {
+                    page.column(index).to_arrow(data_type, Selection::Range(rows.clone()))
+                };
+                batches.push(types.iter().enumerate().map(decode).collect());
+                origins.push((number, inputs[number].starts[page.first.page as usize] as usize + rows.start));
+                cursor.row = rows.end;
+                yield_if_needed().await;
+            }
+        }
+        let (ids, order) = order::by_row_id(&ids);
+        let picks: Vec<_> = order.into_iter().map(|index| picks[index as usize]).collect();
+        for (pick, number) in picks.iter().zip(written..) {
+            let (input, first) = origins[pick.batch as usize];
+            inputs[input].moved_to[first + pick.row as usize] = number;
+        }
+        written += ids.len() as u32;
+        writer.append(Gathered { batches: &batches, picks: &picks, ids: &ids }).await?;
+    }
+    let output = writer.finish().await?;
+    Ok(Merged { output_starts: page_starts(&output), output, inputs })
+}
