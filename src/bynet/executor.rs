@@ -41,6 +41,16 @@ pub fn spawn(priority: Priority, task: impl Future<Output = ()> + 'static) {
     with_node(|node| node.executor.spawn(priority, task.boxed_local()));
 }
 
+/// Runs part of a task's work at another priority. Dropping the future cancels it.
+pub fn at_priority<T: 'static>(
+    priority: Priority,
+    work: impl Future<Output = T> + 'static,
+) -> impl Future<Output = T> {
+    let (task, result) = work.remote_handle();
+    spawn(priority, task);
+    result
+}
+
 pub async fn sleep(time: Duration) {
     with_node(|node| node.executor.sleep(time)).await;
 }

@@ -85,6 +85,13 @@ impl Draft {
         self.workspace.borrow().truncated
     }
 
+    /// How many rows the table has, as its transaction sees it.
+    pub fn rows(&self) -> u64 {
+        let Workspace { truncated, own, gone, gone_from_tail, .. } = &*self.workspace.borrow();
+        let gone = gone.values().map(Dead::count).sum::<u64>() + gone_from_tail.len() as u64;
+        own.rows() + if *truncated { 0 } else { self.table.rows() - gone }
+    }
+
     /// The rows that it adds.
     pub fn own_view(&self) -> View {
         let own = &mut self.workspace.borrow_mut().own;

@@ -73,6 +73,11 @@ impl TableStore {
         self.committed.borrow().rows()
     }
 
+    pub fn is_empty(&self) -> bool {
+        let committed = self.committed.borrow();
+        committed.tail.count == 0 && committed.runs.iter().all(|run| run.live_rows() == 0)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.committed.borrow().bytes()
     }
