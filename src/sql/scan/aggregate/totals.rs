@@ -1,0 +1,270 @@
+//! COUNT, SUM, MIN and MAX of one argument, for every group.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ampdb_rows::{Code, Error, Result};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Decimal128Type};
+
+use super::Function;
+use super::groups::{Assignment, Member};
+use crate::scan::error_of;
+use crate::scan::vector::kernels::{fold_zip, map, sum_floats, zip};
+use crate::scan::vector::mask::count_tag;
+use crate::scan::vector::{Data, Integers, Lanes, Mask, Vector, for_lanes, to_array, widen};
+
+/// Fewer rows than this between widenings, and 32-bit sums lose their lead.
+const SHORTEST_NARROW_RUN: u64 = 512;
+
+/// Each of these has an entry for group 0, then one for each group, or is empty until needed.
+#[derive(Default)]
+pub struct Totals {
+    pub wants_sum: bool,
+    pub wants_min: bool,
+    pub wants_max: bool,
+    nulls: Vec<i64>,
+    /// An exact sum is `short + long`. Most need only `short`, which takes half the cache.
+    short: Vec<i64>,
+    long: Vec<i128>,
+    /// No entry of `short` is further than this from zero.
+    short_bound: u128,
+    floats: Vec<f64>,
+    min: Vec<i64>,
+    /// Complemented, so that it is kept as a minimum.
+    max: Vec<i64>,
+}
+
+fn overflow() -> Error {
+    Error::new(Code::NumericOverflow, "numeric overflow in SUM")
+}
+
+fn sized<T: Clone>(entries: &mut Vec<T>, groups: usize, initial: T) -> &mut [T] {
+    entries.resize(groups + 1, initial);
+    entries
+}
+
+#[inline(always)]
+fn scatter<T, V: Copy>(entries: &mut [T], groups: &[i32], values: &[V], add: impl Fn(&mut T, V)) {
+    for (&group, &value) in groups.iter().zip(values) {
+        add(&mut entries[group as u32 as usize], value);
+    }
+}
+
+pub fn count_rows(counts: &mut Vec<i64>, assignment: &Assignment, groups: usize) {
+    let counts = sized(counts, groups, 0);
+    match assignment {
+        Assignment::Tagged { members, .. } => members.iter().for_each(|m| counts[m.group] += m.rows as i64),
+        Assignment::Numbered(numbers) => scatter(counts, numbers, numbers, |count, _| *count += 1),
+    }
+}
+
+impl Totals {
+    pub fn want(&mut self, function: Function) {
+        match function {
+            Function::Count => {}
+            Function::Sum => self.wants_sum = true,
+            Function::Min => self.wants_min = true,
+            Function::Max => self.wants_max = true,
+        }
+    }
+
+    pub fn wants_values(&self) -> bool {
+        self.wants_sum || self.wants_min || self.wants_max
+    }
+
+    pub fn emptied(&self) -> Self {
+        Self { wants_sum: self.wants_sum, wants_min: self.wants_min, wants_max: self.wants_max, ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let words = [&self.nulls, &self.short, &self.min, &self.max].map(Vec::capacity).iter().sum::<usize>();
+        (words + self.floats.capacity() + 2 * self.long.capacity()) * size_of::<i64>()
+    }
+
+    /// Counts the NULLs, and returns the assignment without them.
+    fn add_nulls(&mut self, valid: &Mask, assignment: &Assignment, groups: usize) -> Assignment {
+        let nulls = sized(&mut self.nulls, groups, 0);
+        match assignment {
+            Assignment::Tagged { tags, members } => {
+                let tags = zip(tags, valid, |tag, set| tag & set);
+                let without_nulls = |member: &Member| {
+                    let rows = count_tag(&tags, member.tag);
+                    nulls[member.group] += (member.rows - rows) as i64;
+                    Member { rows, ..*member }
+                };
+                Assignment::Tagged { members: members.iter().map(without_nulls).collect(), tags }
+            }
+            Assignment::Numbered(numbers) => {
+                valid.not().positions().iter().for_each(|&row| nulls[numbers[row as usize] as usize] += 1);
+                Assignment::Numbered(zip(numbers, valid, |number, set| number & i32::from(set as i8)))
+            }
+        }
+    }
+
+    pub fn add(&mut self, vector: &Vector, assignment: &Assignment, groups: usize) -> Result<()> {
+        let without_nulls = vector.valid.as_ref().map(|valid| self.add_nulls(valid, assignment, groups));
+        let assignment = without_nulls.as_ref().unwrap_or(assignment);
+        if self.wants_sum {
+            match &vector.data {
+                Data::Integers(values) => self.add_integers(values, assignment, groups)?,
+                Data::Floats(values) => self.add_floats(values, assignment, groups),
+                Data::Coded { codes, words } => {
+                    let words = words.as_primitive::<Decimal128Type>().values();
+                    let values = codes.to_narrow().iter().map(|&code| words[code as usize]).collect::<Vec<_>>();
+                    self.add_long(values.into_iter(), assignment, groups)?;
+                }
+                Data::Booleans(_) => unreachable!("booleans are not summed"),
+            }
+        }
+        if self.wants_min || self.wants_max {
+            let values = vector.ordinals().ok_or_else(|| Error::new(Code::Internal, "a value does not fit its type"))?;
+            if self.wants_min {
+                least(sized(&mut self.min, groups, i64::MAX), &values, 0, assignment);
+            }
+            if self.wants_max {
+                least(sized(&mut self.max, groups, i64::MAX), &values, -1, assignment);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_integers(&mut self, values: &Integers, assignment: &Assignment, groups: usize) -> Result<()> {
+        match assignment {
+            Assignment::Tagged { tags, members } => {
+                let long = sized(&mut self.long, groups, 0);
+                for member in members {
+                    let sum = sum_tagged(values, tags, member);
+                    long[member.group] = long[member.group].checked_add(sum).ok_or_else(overflow)?;
+                }
+            }
+            Assignment::Numbered(numbers) => {
+                let bound = self.short_bound + u128::from(values.magnitude()) * numbers.len() as u128;
+                if bound > i64::MAX as u128 {
+                    return self.add_long(values.to_wide().iter().map(|&value| value.into()), assignment, groups);
+                }
+                self.short_bound = bound;
+                let short = sized(&mut self.short, groups, 0);
+                for_lanes!(values, |values| scatter(short, numbers, &values, |sum, value| *sum += widen(value)));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_long(&mut self, values: impl Iterator<Item = i128>, assignment: &Assignment, groups: usize) -> Result<()> {
+        let numbers = match assignment {
+            Assignment::Numbered(numbers) => numbers.clone(),
+            Assignment::Tagged { tags, members } => {
+                let mut group_of = [0; 256];
+                members.iter().for_each(|member| group_of[usize::from(member.tag)] = member.group as i32);
+                map(tags, |tag| group_of[usize::from(tag)])
+            }
+        };
+        let long = sized(&mut self.long, groups, 0);
+        for (&group, value) in numbers.iter().zip(values).filter(|(group, _)| **group != 0) {
+            long[group as usize] = long[group as usize].checked_add(value).ok_or_else(overflow)?;
+        }
+        Ok(())
+    }
+
+    fn add_floats(&mut self, values: &[f64], assignment: &Assignment, groups: usize) {
+        let sums = sized(&mut self.floats, groups, 0.0);
+        match assignment {
+            Assignment::Tagged { tags, members } => {
+                members.iter().for_each(|member| sums[member.group] += sum_floats(values, tags, member.tag));
+            }
+            Assignment::Numbered(numbers) => scatter(sums, numbers, values, |sum, value| *sum += value),
+        }
+    }
+
+    /// The function's result for a range of groups, given every group's count of rows.
+    pub fn finish(&self, function: Function, result: &DataType, rows: &[i64], groups: Range<usize>) -> Result<ArrayRef> {
+        fn entries<T: Copy>(all: &[T], groups: &Range<usize>, initial: T) -> impl ExactSizeIterator<Item = T> {
+            groups.clone().map(move |group| all.get(group).copied().unwrap_or(initial))
+        }
+        let counts = || entries(rows, &groups, 0).zip(entries(&self.nulls, &groups, 0)).map(|(all, nulls)| all - nulls);
+        let nulls = (!self.nulls.is_empty()).then(|| counts().map(|count| count > 0).collect::<NullBuffer>());
+        let exact = || {
+            let parts = entries(&self.long, &groups, 0).zip(entries(&self.short, &groups, 0));
+            parts.map(|(long, short)| long.saturating_add(short.into()))
+        };
+        Ok(match (function, result) {
+            (Function::Count, _) => Arc::new(Int64Array::from_iter_values(counts())),
+            (Function::Min, _) => to_array(result, entries(&self.min, &groups, 0), nulls).map_err(error_of)?,
+            (Function::Max, _) => {
+                to_array(result, entries(&self.max, &groups, 0).map(|value| !value), nulls).map_err(error_of)?
+            }
+            (Function::Sum, DataType::Float64) => {
+                Arc::new(Float64Array::new(entries(&self.floats, &groups, 0.0).collect(), nulls))
+            }
+            (Function::Sum, DataType::Int64) if exact().all(|sum| i64::try_from(sum).is_ok()) => {
+                Arc::new(Int64Array::new(exact().map(|sum| sum as i64).collect(), nulls))
+            }
+            (Function::Sum, DataType::Decimal128(precision, _)) => {
+                let limit = 10u128.pow((*precision).into());
+                if exact().any(|sum| sum.unsigned_abs() >= limit) {
+                    return Err(overflow());
+                }
+                Arc::new(Decimal128Array::new(exact().collect(), nulls).with_data_type(result.clone()))
+            }
+            (Function::Sum, _) => return Err(overflow()),
+        })
+    }
+}
+
+fn sum_tagged(values: &Integers, tags: &[u8], member: &Member) -> i128 {
+    if let Some(value) = values.as_constant() {
+        return i128::from(value) * member.rows as i128;
+    }
+    let tag = member.tag;
+    let chosen = move |value: i64, t: u8| if t == tag { value } else { 0 };
+    let narrow_run = i32::MAX as u64 / values.magnitude();
+    match values.lanes() {
+        Lanes::Narrow(lanes) if narrow_run >= SHORTEST_NARROW_RUN => {
+            let run = 1 << narrow_run.ilog2();
+            let add = move |sum: i32, value, t| sum.wrapping_add(if t == tag { value } else { 0 });
+            lanes.chunks(run).zip(tags.chunks(run)).map(|(lanes, tags)| i128::from(fold_zip(lanes, tags, 0, add))).sum()
+        }
+        Lanes::Narrow(lanes) => fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value.into(), t)).into(),
+        Lanes::Wide(lanes) if values.magnitude() < i64::MAX as u64 / lanes.len() as u64 => {
+            fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value, t)).into()
+        }
+        Lanes::Wide(lanes) => {
+            let (high, low) = fold_zip(&lanes, tags, (0, 0), move |(high, low), value, t| {
+                let value = chosen(value, t);
+                (high + (value >> 32), low + (value & 0xFFFF_FFFF))
+            });
+            (i128::from(high) << 32) + i128::from(low)
+        }
+    }
+}
+
+/// Lowers each group's entry to the least of its `value ^ flip`.
+fn least(entries: &mut [i64], values: &Integers, flip: i32, assignment: &Assignment) {
+    let wide_flip = i64::from(flip);
+    match assignment {
+        Assignment::Tagged { tags, members } => {
+            // Other rows stand in as `worst`. A constant there would stop the loop being vectorized.
+            let (a, b) = (values.min ^ wide_flip, values.max ^ wide_flip);
+            let (best, worst) = (a.min(b), a.max(b));
+            for &Member { tag, group, .. } in members.iter().filter(|member| member.rows > 0) {
+                if best >= entries[group] {
+                    continue;
+                }
+                entries[group] = entries[group].min(match values.lanes() {
+                    Lanes::Narrow(lanes) => {
+                        let lower = move |min: i32, value: i32, t| min.min(if t == tag { value ^ flip } else { worst as i32 });
+                        fold_zip(&lanes, tags, i32::MAX, lower).into()
+                    }
+                    Lanes::Wide(lanes) => fold_zip(&lanes, tags, i64::MAX, move |min, value, t| {
+                        min.min(if t == tag { value ^ wide_flip } else { worst })
+                    }),
+                });
+            }
+        }
+        Assignment::Numbered(numbers) => for_lanes!(values, |values| {
+            scatter(entries, numbers, &values, |min, value| *min = (*min).min(widen(value) ^ wide_flip))
+        }),
+    }
+}

@@ -1,0 +1,108 @@
+//! For ORDER BY with LIMIT: drops the rows that can no longer be among the first, before their other
+//! columns are decoded. The sort that follows still decides.
+
+use std::collections::BinaryHeap;
+
+use ampdb_rows::{Result, Slice};
+use arrow::compute::SortOptions;
+
+use super::expression::{Expression, NodeId, Program};
+use super::selection::Selection;
+use super::vector::kernels::{gather, map, zip};
+use super::vector::{Buffer, Class, Data, Mask, Vector};
+
+/// Beyond this, too few rows are dropped to pay for the heap.
+const MOST_ROWS: usize = 1 << 18;
+
+/// Only the first `count` rows in the order of `key`, and those that tie with the last, are wanted.
+#[derive(Clone, Debug)]
+pub struct Top {
+    pub key: Expression,
+    pub options: SortOptions,
+    pub count: usize,
+}
+
+pub struct Cutoff {
+    key: NodeId,
+    options: SortOptions,
+    count: usize,
+    /// The least ranks so far.
+    best: BinaryHeap<i64>,
+}
+
+impl Cutoff {
+    pub fn new(program: &mut Program, top: &Top) -> Option<Self> {
+        let key = program.add(&top.key).ok()?;
+        let usable = Class::of(program.data_type(key)) != Class::Other
+            && (1..=MOST_ROWS).contains(&top.count)
+            && !datafusion::physical_expr_common::physical_expr::is_volatile(&top.key);
+        usable.then(|| Self { key, options: top.options, count: top.count, best: BinaryHeap::new() })
+    }
+
+    pub fn apply(&mut self, program: &Program, selection: &mut Selection) -> Result<()> {
+        selection.compact_below(32);
+        let keys = match program.evaluate(self.key, selection) {
+            Some(keys) => keys,
+            None => {
+                selection.compact();
+                program.interpret(self.key, selection)?
+            }
+        };
+        let ranks = self.ranks(&keys);
+        let contenders = |limit| Mask::test(&ranks, move |rank| rank <= limit);
+        let limit = self.limit();
+        selection.keep(contenders(limit));
+        if selection.count() == 0 {
+            return Ok(());
+        }
+        let mut offer = |rank: i64| {
+            if self.best.len() < self.count {
+                self.best.push(rank);
+            } else if let Some(mut worst) = self.best.peek_mut().filter(|worst| rank < **worst) {
+                *worst = rank;
+            }
+        };
+        match selection.mask() {
+            Some(mask) => mask.positions().iter().for_each(|&row| offer(ranks[row as usize])),
+            None => ranks.iter().copied().for_each(offer),
+        }
+        if self.limit() < limit {
+            selection.keep(contenders(self.limit()));
+        }
+        Ok(())
+    }
+
+    fn limit(&self) -> i64 {
+        self.best.peek().copied().filter(|_| self.best.len() == self.count).unwrap_or(i64::MAX)
+    }
+
+    /// A row that sorts before another never has a greater rank. Unequal rows may tie.
+    fn ranks(&self, keys: &Vector) -> Buffer<i64> {
+        let ascending = match (&keys.data, keys.ordinals()) {
+            (Data::Coded { codes, words }, _) => gather(&word_ranks(Slice::of(words)), &codes.to_narrow()),
+            (_, ordinals) => ordinals.expect("all but coded values have ordinals").to_wide(),
+        };
+        let ranks = if self.options.descending { map(&ascending, |rank| !rank) } else { ascending };
+        let null = if self.options.nulls_first { i64::MIN } else { i64::MAX };
+        match &keys.valid {
+            Some(valid) => zip(&ranks, valid, move |rank, set| if set != 0 { rank } else { null }),
+            None => ranks,
+        }
+    }
+}
+
+fn word_ranks(words: Slice) -> Buffer<i64> {
+    match words {
+        Slice::Bytes { offsets, data } => Buffer::collect(offsets.windows(2).map(|ends| {
+            let (start, len) = (ends[0] as usize, (ends[1] - ends[0]).min(8) as u32);
+            let first = data[start..].first_chunk().copied().unwrap_or_else(|| {
+                std::array::from_fn(|i| data.get(start + i).copied().unwrap_or(0))
+            });
+            (u64::from_be_bytes(first) & !u64::MAX.unbounded_shr(len * 8)) as i64 ^ i64::MIN
+        })),
+        Slice::I128(values) => {
+            Buffer::collect(values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64))
+        }
+        _ => unreachable!("only bytes and long decimals are coded"),
+    }
+}

@@ -1,0 +1,149 @@
+//! The native tier.
+
+use datafusion::logical_expr::Operator;
+
+use super::{NodeId, Operation, Program};
+use crate::scan::selection::Selection;
+use crate::scan::vector::kernels::{fold, map, zip};
+use crate::scan::vector::mask::byte;
+use crate::scan::vector::{ANY, Buffer, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen};
+
+impl Program {
+    /// The node's value in each of the selection's lanes, or `None` if it is left to DataFusion.
+    pub fn evaluate(&self, id: NodeId, selection: &Selection) -> Option<Vector> {
+        let node = &self.nodes[id.0];
+        let operate = || self.operate(&node.operation, selection);
+        let look_up = || node.lookup.as_ref()?.apply(&node.expression, &self.schema, selection);
+        let compute = || if node.prefers_operation { operate().or_else(look_up) } else { look_up().or_else(operate) };
+        if node.shared { selection.remember(id, compute) } else { compute() }
+    }
+
+    /// The lanes that are not NULL, for which a column's values need not be decoded.
+    pub fn validity(&self, id: NodeId, selection: &Selection) -> Option<Option<Mask>> {
+        match self.as_column(id) {
+            Some(column) => Some(selection.validity(column)),
+            None => self.evaluate(id, selection).map(|vector| vector.valid),
+        }
+    }
+
+    fn operate(&self, operation: &Operation, selection: &Selection) -> Option<Vector> {
+        let get = |id: &NodeId| self.evaluate(*id, selection);
+        let unary = |id, f: &dyn Fn(&Vector) -> Option<Data>| {
+            let input = get(id)?;
+            Some(Vector { data: f(&input)?, valid: input.valid })
+        };
+        let binary = |a, b, f: &dyn Fn(&Vector, &Vector, Option<&Mask>) -> Option<Data>| {
+            let (a, b) = (get(a)?, get(b)?);
+            let valid = Mask::both(a.valid.as_ref(), b.valid.as_ref());
+            Some(Vector { data: f(&a, &b, valid.as_ref())?, valid })
+        };
+        match operation {
+            Operation::Column(column) => selection.vector(*column),
+            Operation::Constant(value) => Some(value.repeat(selection.len())),
+            Operation::Exact { operator, operands: [(a, a_factor), (b, b_factor)], limits } => binary(a, b, &|a, b, _| {
+                let (a, b) = (a.integers()?.linear(*a_factor, 0, &ANY)?, b.integers()?.linear(*b_factor, 0, &ANY)?);
+                exact(*operator, &a, &b, limits).map(Data::Integers)
+            }),
+            Operation::Float { operator, operands: [a, b] } => {
+                binary(a, b, &|a, b, valid| inexact(*operator, a.floats()?, b.floats()?, valid).map(Data::Floats))
+            }
+            Operation::Rescale { input, factor, limits } => {
+                unary(input, &|input| input.integers()?.linear(*factor, 0, limits).map(Data::Integers))
+            }
+            &Operation::ToFloat { ref input, divisor } => unary(input, &|input| {
+                let integers = input.integers().filter(|integers| integers.magnitude() < 1 << f64::MANTISSA_DIGITS)?;
+                Some(Data::Floats(for_lanes!(integers, |values| map(&values, move |v| widen(v) as f64 / divisor))))
+            }),
+            Operation::Same(input) => get(input),
+            Operation::Within { input, range } => self.settle(*input, range, selection).or_else(|| {
+                unary(input, &|input| within(input, range).map(Data::Booleans))
+            }),
+            Operation::OneOf { input, ordinals } => unary(input, &|input| {
+                let integers = input.integers()?;
+                let hits = ordinals.iter().map(|&value| integers.within(&(value..=value)));
+                hits.reduce(|a, b| a.or(&b)).map(Data::Booleans)
+            }),
+            Operation::Compare { operator, operands: [a, b] } => {
+                binary(a, b, &|a, b, _| Some(Data::Booleans(compare(*operator, &a.ordinals()?, &b.ordinals()?))))
+            }
+            Operation::Matches { column, pattern } => {
+                Some(Vector::booleans(pattern.apply(*column, selection)?, selection.validity(*column)))
+            }
+            Operation::Logic { decisive, operands: [a, b] } => logic(*decisive, &get(a)?, &get(b)?),
+            Operation::Not(input) => unary(input, &|input| input.is(false).map(Data::Booleans)),
+            Operation::IsNull { input, negated } => {
+                let valid = self.validity(*input, selection)?.unwrap_or_else(|| Mask::filled(selection.len(), true));
+                Some(Vector::booleans(if *negated { valid } else { valid.not() }, None))
+            }
+            Operation::Case { branches, otherwise } => branches
+                .iter()
+                .try_rfold(get(otherwise)?, |rest, [when, then]| get(then)?.select(&get(when)?.is(true)?, &rest)),
+            Operation::Opaque => None,
+        }
+    }
+
+    /// Answers a range test from the page's bounds alone, if they are wholly in or out of it.
+    fn settle(&self, input: NodeId, range: &Limits, selection: &Selection) -> Option<Vector> {
+        let column = self.as_column(input)?;
+        let (min, max) = selection.bounds(column)?;
+        let inside = range.contains(&min) && range.contains(&max);
+        (inside || max < *range.start() || min > *range.end())
+            .then(|| Vector::booleans(Mask::filled(selection.len(), inside), selection.validity(column)))
+    }
+}
+
+fn exact(operator: Operator, a: &Integers, b: &Integers, limits: &Limits) -> Option<Integers> {
+    let divisor = b.as_constant().filter(|&divisor| divisor > 0);
+    match operator {
+        Operator::Plus => a.add(b, limits),
+        Operator::Minus => a.subtract(b, limits),
+        Operator::Multiply => a.multiply(b, limits),
+        Operator::Divide => a.divide(divisor?).linear(1, 0, limits),
+        _ => a.remainder(divisor?).linear(1, 0, limits),
+    }
+}
+
+/// Declines unless every result is finite: overflow and division by zero are errors.
+fn inexact(operator: Operator, a: &[f64], b: &[f64], valid: Option<&Mask>) -> Option<Buffer<f64>> {
+    let mut results = match operator {
+        Operator::Plus => zip(a, b, |a, b| a + b),
+        Operator::Minus => zip(a, b, |a, b| a - b),
+        Operator::Multiply => zip(a, b, |a, b| a * b),
+        _ => zip(a, b, |a, b| a / b),
+    };
+    if let (Some(valid), Operator::Divide) = (valid, operator) {
+        results = zip(&results, valid, |result, set| if set != 0 { result } else { 0.0 });
+    }
+    let largest = fold(&results, 0, |largest: u64, result| largest.max(result.abs().to_bits()));
+    f64::from_bits(largest).is_finite().then_some(results)
+}
+
+fn within(input: &Vector, range: &Limits) -> Option<Mask> {
+    let (low, high) = (*range.start(), *range.end());
+    match input.floats() {
+        Some(floats) => Some(Mask(map(floats, move |value| {
+            let ordinal = float_ordinal(value);
+            byte(ordinal >= low) & byte(ordinal <= high)
+        }))),
+        None => Some(input.ordinals()?.within(range)),
+    }
+}
+
+fn compare(operator: Operator, a: &Integers, b: &Integers) -> Mask {
+    let less = |a: &Integers, b| a.compare(b, |a, b| a < b);
+    let equal = || a.compare(b, |a, b| a == b);
+    match operator {
+        Operator::Eq => equal(),
+        Operator::NotEq => equal().not(),
+        Operator::Lt => less(a, b),
+        Operator::GtEq => less(a, b).not(),
+        Operator::Gt => less(b, a),
+        _ => less(b, a).not(),
+    }
+}
+
+fn logic(decisive: bool, a: &Vector, b: &Vector) -> Option<Vector> {
+    let settled = a.is(decisive)?.or(&b.is(decisive)?);
+    let valid = Mask::both(a.valid.as_ref(), b.valid.as_ref()).map(|known| known.or(&settled));
+    Some(Vector::booleans(if decisive { settled } else { settled.not() }, valid))
+}

@@ -1,0 +1,139 @@
+//! Text equality and LIKE with `%`, on a page's bytes where they lie.
+
+use ampdb_storage::page::{Strings, Values};
+use memchr::memmem::Finder;
+
+use crate::scan::selection::Selection;
+use crate::scan::vector::Mask;
+use crate::scan::vector::mask::SET;
+use crate::scan::vector::{Buffer, kernels::zip, mask::byte};
+
+/// Text that starts with `prefix`, ends with `suffix`, and has each of `middle` in order between them.
+pub struct Pattern {
+    prefix: Literal,
+    middle: Vec<Finder<'static>>,
+    /// `None` if nothing may follow the prefix.
+    suffix: Option<Literal>,
+    negated: bool,
+}
+
+/// Bytes whose first eight can be compared at once.
+struct Literal {
+    bytes: Vec<u8>,
+    head: u64,
+    head_mask: u64,
+}
+
+impl Literal {
+    fn new(text: &str) -> Self {
+        let head = u64::from_le_bytes(std::array::from_fn(|i| text.as_bytes().get(i).copied().unwrap_or(0)));
+        Self { bytes: text.into(), head, head_mask: !u64::MAX.unbounded_shl(8 * text.len().min(8) as u32) }
+    }
+
+    /// Whether `bytes` start with it.
+    #[inline(always)]
+    fn starts(&self, bytes: &[u8]) -> bool {
+        match bytes.first_chunk() {
+            Some(head) if self.bytes.len() <= 8 => u64::from_le_bytes(*head) & self.head_mask == self.head,
+            Some(head) => u64::from_le_bytes(*head) == self.head && bytes.starts_with(&self.bytes),
+            None => bytes.starts_with(&self.bytes),
+        }
+    }
+}
+
+impl Pattern {
+    pub fn equal(text: &str, negated: bool) -> Self {
+        Self { prefix: Literal::new(text), middle: Vec::new(), suffix: None, negated }
+    }
+
+    /// Returns `None` for a pattern with `_` or an escape.
+    pub fn like(pattern: &str, negated: bool) -> Option<Self> {
+        if pattern.contains(['_', '\\']) {
+            return None;
+        }
+        let mut pieces = pattern.split('%');
+        let (prefix, suffix) = (Literal::new(pieces.next()?), pieces.next_back().map(Literal::new));
+        let middle = pieces.filter(|piece| !piece.is_empty()).map(|piece| Finder::new(piece).into_owned()).collect();
+        Some(Self { prefix, middle, suffix, negated })
+    }
+
+    pub fn apply(&self, column: usize, selection: &Selection) -> Option<Mask> {
+        let matches = match (selection.chunk(column)?.values(), selection.rows()) {
+            (Values::Strings(strings), Some(rows)) if rows.len() * 4 < selection.page_rows() || self.middle.is_empty() => {
+                Mask::collect(rows.iter().map(|&row| self.matches(strings, row as usize)))
+            }
+            (Values::Strings(strings), _) => selection.pick(self.match_all(strings, selection.page_rows())),
+            _ => return None,
+        };
+        Some(if self.negated { matches.not() } else { matches })
+    }
+
+    #[inline(always)]
+    fn matches(&self, strings: Strings, row: usize) -> bool {
+        let (bytes, offsets) = (strings.bytes(), strings.offsets());
+        let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
+        let after_prefix = start + self.prefix.bytes.len();
+        let Some(suffix) = &self.suffix else { return (after_prefix == end) & self.prefix.starts(&bytes[start..]) };
+        let before_suffix = end.saturating_sub(suffix.bytes.len());
+        let ends_match = (after_prefix + suffix.bytes.len() <= end)
+            & self.prefix.starts(&bytes[start..])
+            & suffix.starts(&bytes[before_suffix..]);
+        if self.middle.is_empty() || !ends_match {
+            return ends_match;
+        }
+        let after = |rest: &'_ [u8], piece: &Finder| piece.find(rest).map(|at| at + piece.needle().len());
+        self.middle.iter().try_fold(after_prefix, |at, piece| Some(at + after(&bytes[at..before_suffix], piece)?)).is_some()
+    }
+
+    fn match_all(&self, strings: Strings, rows: usize) -> Mask {
+        let offsets = &strings.offsets()[..=rows];
+        if self.suffix.is_none() {
+            let length = self.prefix.bytes.len() as u32;
+            let long_enough = Mask(zip(&offsets[..rows], &offsets[1..], move |start, end| byte(end - start == length)));
+            let candidates = long_enough.positions();
+            return Self::marking(rows, |marks| {
+                candidates.iter().for_each(|&row| marks[row as usize] = byte(self.matches(strings, row as usize)));
+            });
+        }
+        let Some(longest) = self.middle.iter().max_by_key(|piece| piece.needle().len()) else {
+            return Mask::collect((0..rows).map(|row| self.matches(strings, row)));
+        };
+
+        // One search through the whole page is far quicker than one for each short value.
+        let bytes = &strings.bytes()[..offsets[rows] as usize];
+        let settles = self.middle.len() == 1 && self.prefix.bytes.is_empty() && self.suffix.iter().all(|s| s.bytes.is_empty());
+        Self::marking(rows, |marks| {
+            let mut row = 0;
+            while let Some(found) = longest.find(&bytes[offsets[row] as usize..]) {
+                let at = offsets[row] + found as u32;
+                row += row_holding(&offsets[row + 1..], at);
+                let inside = at as usize + longest.needle().len() <= offsets[row + 1] as usize;
+                if inside && (settles || self.matches(strings, row)) {
+                    marks[row] = SET;
+                }
+                row += 1;
+            }
+        })
+    }
+
+    fn marking(rows: usize, mark: impl FnOnce(&mut [u8])) -> Mask {
+        Mask(Buffer::build(rows, |marks| {
+            marks.fill(0);
+            mark(marks);
+        }))
+    }
+}
+
+/// How many of the rising `ends` are at or before `at`.
+#[inline(always)]
+fn row_holding(ends: &[u32], at: u32) -> usize {
+    let mut passed = 0;
+    for ends in ends.as_chunks::<16>().0 {
+        let count = ends.iter().map(|&end| u32::from(end <= at)).sum::<u32>() as usize;
+        passed += count;
+        if count < ends.len() {
+            return passed;
+        }
+    }
+    passed + ends[passed..].partition_point(|&end| end <= at)
+}

@@ -1,0 +1,186 @@
+//! Scans one AMP's rows of a table, with filters and aggregates run on the encoded pages.
+//! `docs/scans.md` describes the pipeline.
+
+mod aggregate;
+mod cutoff;
+mod expression;
+mod filter;
+mod selection;
+mod unpack;
+mod vector;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ampdb_engine::{Interrupt, PageBounds, Scan, ScanSpec, Snapshot};
+use ampdb_rows::{Code, Error, Result, Table};
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool};
+use futures::stream::{self, LocalBoxStream, StreamExt};
+
+use self::aggregate::Aggregation;
+pub use self::aggregate::{Aggregate, Function};
+use self::cutoff::Cutoff;
+pub use self::cutoff::Top;
+use self::expression::{Expression, Program};
+use self::filter::Filter;
+use self::selection::{Columns, Selection};
+
+pub type Batches = LocalBoxStream<'static, Result<RecordBatch>>;
+
+pub struct Request {
+    pub snapshot: Snapshot,
+    pub table: Arc<Table>,
+    pub interrupt: Interrupt,
+    /// Positions in the table, where the one after the last is ROWID. Expressions index this list.
+    pub columns: Vec<usize>,
+    /// The fields of `columns`.
+    pub schema: SchemaRef,
+    /// Conditions that a row must all meet. Those that can fail are tried in this order.
+    pub filters: Vec<Expression>,
+    pub hashes: RangeInclusive<u32>,
+}
+
+/// Some of the request's columns, for the rows that pass its filters. With `top`, rows that cannot be
+/// among the first may be left out. Pages are read only as the batches are taken.
+pub fn rows(request: Request, output: Vec<usize>, top: Option<Top>) -> Batches {
+    let mut program = Program::new(request.schema.clone());
+    let cutoff = top.and_then(|top| Cutoff::new(&mut program, &top));
+    let start = request.schema.project(&output).map_err(error_of).and_then(|schema| {
+        Ok(Projection { pages: Pages::open(&request, program)?, cutoff, output, schema: Arc::new(schema) })
+    });
+    batches(start, Projection::next)
+}
+
+/// Partial results: the group keys, then a column for each aggregate. A group may come more than once,
+/// and without input there is no row. Returns `None` if a key's or an aggregate's type is not covered.
+pub fn aggregate(
+    request: &Request,
+    keys: &[Expression],
+    aggregates: &[Aggregate],
+    pool: Arc<dyn MemoryPool>,
+) -> Option<Batches> {
+    let mut program = Program::new(request.schema.clone());
+    let reservation = MemoryConsumer::new("scan aggregate").with_can_spill(true).register(&pool);
+    let mut aggregation = Aggregation::new(&mut program, keys, aggregates, reservation)?;
+    aggregation.expect(request.snapshot.rows(&request.table));
+    Some(batches(Pages::open(request, program).map(|pages| Grouping { pages, aggregation }), Grouping::next))
+}
+
+fn batches<S: 'static>(
+    start: Result<S>,
+    next: impl AsyncFn(&mut S) -> Result<Option<RecordBatch>> + Copy + 'static,
+) -> Batches {
+    let step = move |state: Result<S>| async move {
+        let mut state = state?;
+        Ok(next(&mut state).await?.map(|batch| (batch, Ok(state))))
+    };
+    stream::try_unfold(start, step).boxed_local()
+}
+
+struct Pages {
+    /// `None` once there is nothing more to read.
+    scan: Option<Scan>,
+    interrupt: Interrupt,
+    columns: Columns,
+    program: Program,
+    filter: Filter,
+}
+
+impl Pages {
+    fn open(request: &Request, mut program: Program) -> Result<Self> {
+        let Request { snapshot, table, columns, .. } = request;
+        let filter = Filter::new(&mut program, &request.filters)?;
+        let stored: Vec<_> = columns.iter().copied().filter(|&column| column < table.columns.len()).collect();
+        let places: Vec<_> = columns.iter().map(|column| stored.iter().position(|other| other == column)).collect();
+
+        let ranges = filter.column_ranges(&program).into_iter();
+        let ranges: Vec<_> = ranges.filter_map(|(column, range)| Some((places[column]?, range))).collect();
+        let keep = move |page: &PageBounds| {
+            let overlaps = |(min, max): (i128, i128), range: &RangeInclusive<i64>| {
+                min.min(i64::MAX.into()) <= (*range.end()).into() && max.max(i64::MIN.into()) >= (*range.start()).into()
+            };
+            ranges.iter().all(|(place, range)| page.get(*place).is_none_or(|bounds| overlaps(bounds, range)))
+        };
+        let scan = filter.narrow_hashes(&program, table, columns, request.hashes.clone()).map(|hashes| {
+            let row_ids = places.contains(&None);
+            snapshot.scan(table, ScanSpec { columns: stored, row_ids, hashes, keep: Some(Box::new(keep)) })
+        });
+        let columns = Columns::new(request.schema.clone(), places);
+        Ok(Self { scan, interrupt: request.interrupt.clone(), columns, program, filter })
+    }
+
+    /// Filters the next page and gives it to `consume`. Returns `None` after the last page.
+    async fn next<T>(&mut self, consume: impl FnOnce(&Program, &mut Selection) -> Result<T>) -> Result<Option<T>> {
+        ampdb_bynet::yield_if_needed().await;
+        self.interrupt.check()?;
+        let Some(scan) = &mut self.scan else { return Ok(None) };
+        let Some(page) = scan.next().await? else {
+            self.scan = None;
+            return Ok(None);
+        };
+        let mut selection = Selection::new(&self.columns, &page);
+        self.filter.apply(&self.program, &mut selection)?;
+        consume(&self.program, &mut selection).map(Some)
+    }
+}
+
+struct Projection {
+    pages: Pages,
+    cutoff: Option<Cutoff>,
+    output: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl Projection {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let mut project = |program: &Program, selection: &mut Selection| {
+            if let Some(cutoff) = self.cutoff.as_mut().filter(|_| selection.count() > 0) {
+                cutoff.apply(program, selection)?;
+            }
+            if selection.count() == 0 {
+                return Ok(None);
+            }
+            selection.compact();
+            let arrays = self.output.iter().map(|&column| selection.array(column)).collect();
+            let options = RecordBatchOptions::new().with_row_count(Some(selection.count()));
+            RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).map(Some).map_err(error_of)
+        };
+        while let Some(batch) = self.pages.next(&mut project).await? {
+            if batch.is_some() {
+                return Ok(batch);
+            }
+        }
+        Ok(None)
+    }
+}
+
+struct Grouping {
+    pages: Pages,
+    aggregation: Aggregation,
+}
+
+impl Grouping {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.aggregation.next_batch()? {
+                ampdb_bynet::yield_if_needed().await;
+                return Ok(Some(batch));
+            }
+            if self.pages.next(|program, selection| self.aggregation.add(program, selection)).await?.is_none() {
+                self.aggregation.finish();
+                return self.aggregation.next_batch();
+            }
+        }
+    }
+}
+
+/// The error of ours that DataFusion is carrying, if it is.
+pub fn error_of(error: impl Into<DataFusionError>) -> Error {
+    let error = error.into();
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    let ours = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
+    ours.unwrap_or_else(|| Error::new(Code::BadValue, "cannot evaluate an expression").with_source(error))
+}

@@ -1,0 +1,153 @@
+//! The fused scan against a plain reference: the same query over a subquery that it cannot see
+//! through, which leaves all the work to DataFusion's operators.
+
+mod random;
+
+use std::collections::BTreeMap;
+
+use rand::prelude::*;
+use tokio_postgres::{Client, SimpleQueryMessage};
+
+use crate::support::{Daemon, copy_in, error, rows, run, value};
+
+const FENCED: &str = "(SELECT * FROM t ORDER BY id LIMIT 1000000000) AS t";
+
+/// The sorted rows, or the error's SQLSTATE.
+async fn outcome(client: &Client, sql: &str) -> Result<Vec<String>, String> {
+    let messages = client.simple_query(sql).await.map_err(|error| match error.code().map(|code| code.code()) {
+        Some(code @ "22003") => code.to_owned(),
+        _ => panic!("{sql}: {error:?}"),
+    })?;
+    let line = |message| match message {
+        // The two zeros are equal, so either may stand for both.
+        SimpleQueryMessage::Row(row) => Some(
+            (0..row.len())
+                .map(|column| row.get(column).map_or("NULL", |text| if text == "-0" { "0" } else { text }))
+                .collect::<Vec<_>>()
+                .join("|"),
+        ),
+        _ => None,
+    };
+    let mut lines: Vec<_> = messages.into_iter().filter_map(line).collect();
+    lines.sort_unstable();
+    Ok(lines)
+}
+
+fn assert_same(found: &[String], expected: &[String], what: &str) {
+    let difference = found.iter().zip(expected).find(|(found, expected)| found != expected);
+    assert_eq!((difference, found.len()), (None, expected.len()), "{what}");
+}
+
+/// Fills `t` in loads of several sizes, deletes from it, and checks that it holds just what it should.
+async fn fill(client: &Client, rng: &mut StdRng, columns: &[random::Column]) {
+    let definitions: Vec<_> = columns.iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect();
+    let index = ["UNIQUE PRIMARY INDEX (id)", "NO PRIMARY INDEX"].choose(rng).expect("a choice");
+    run(client, "DROP TABLE IF EXISTS t").await;
+    run(client, &format!("CREATE TABLE t (id INTEGER NOT NULL, {}) {index}", definitions.join(", "))).await;
+
+    let mut model = BTreeMap::new();
+    for count in [rng.random_range(1..24_000), rng.random_range(1..3000), 3] {
+        let mut text = String::new();
+        for id in model.len()..model.len() + count {
+            let values: Vec<_> = columns.iter().map(|column| column.value(rng)).collect();
+            model.insert(id, format!("{id}|{}", values.join("|")));
+            text += &format!("{}\n", model[&id]);
+        }
+        copy_in(client, "COPY t FROM STDIN (DELIMITER '|', NULL 'NULL')", text).await.expect("a load");
+    }
+    let step = *[0, 0, 2, 10, 5000].choose(rng).expect("a choice");
+    if step > 0 {
+        run(client, &format!("DELETE FROM t WHERE id % {step} = 1")).await;
+        model.retain(|id, _| id % step != 1);
+    }
+    let expected: Vec<_> = model.into_values().collect();
+    assert_same(&rows(client, "SELECT * FROM t ORDER BY id").await, &expected, "the stored rows");
+}
+
+/// `AMPDB_TEST_SEEDS` asks for more tables than the usual few.
+#[tokio::test]
+async fn random_queries_agree_with_the_reference() {
+    let daemon = Daemon::with_amps(2);
+    let client = daemon.connect().await;
+    let seeds = std::env::var("AMPDB_TEST_SEEDS").map_or(6, |seeds| seeds.parse().expect("a number of seeds"));
+    let (mut answered, mut overflowed) = (0, 0);
+    for seed in 0..seeds {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let columns = random::columns(rng);
+        fill(&client, rng, &columns).await;
+        for _ in 0..50 {
+            let (select, rest) = random::Writer { rng, columns: &columns }.query();
+            let sql = format!("{select} FROM t {rest}");
+            match (outcome(&client, &sql).await, outcome(&client, &format!("{select} FROM {FENCED} {rest}")).await) {
+                (Ok(found), Ok(expected)) => {
+                    assert_same(&found, &expected, &format!("seed {seed}: {sql}"));
+                    answered += 1;
+                }
+                (found, expected) => {
+                    assert_eq!(found.err(), expected.err(), "seed {seed}: {sql}");
+                    overflowed += 1;
+                }
+            }
+        }
+    }
+    assert!(overflowed > 0 && answered > overflowed, "{answered} answers and {overflowed} overflows");
+}
+
+async fn numbers(client: &Client, definition: &str, count: i64, line: impl Fn(i64) -> String) {
+    run(client, &format!("CREATE TABLE t (id INTEGER NOT NULL, {definition}) UNIQUE PRIMARY INDEX (id)")).await;
+    let text: String = (0..count).map(|id| format!("{id},{}\n", line(id))).collect();
+    copy_in(client, "COPY t FROM STDIN (FORMAT csv)", text).await.expect("a load");
+}
+
+#[tokio::test]
+async fn sums_widen_or_fail_and_never_wrap() {
+    let daemon = Daemon::start();
+    let client = daemon.connect().await;
+    numbers(&client, "big BIGINT, huge DECIMAL(38,0)", 1000, |id| format!("{},{}", i64::MAX - id % 2, "9".repeat(38))).await;
+    let total = i128::from(i64::MAX) * 1000 - 500;
+    assert_eq!(value(&client, "SELECT SUM(big) FROM t").await, total.to_string());
+    let groups = rows(&client, "SELECT SUM(big) FROM t GROUP BY id % 100 ORDER BY id % 100 LIMIT 1").await;
+    assert_eq!(groups, [(i128::from(i64::MAX) * 10).to_string()]);
+    for sql in ["SELECT SUM(huge) FROM t", "SELECT SUM(huge) FROM t GROUP BY id % 100", "SELECT MAX(big + 1) FROM t"] {
+        assert_eq!(error(&client, sql).await.code().code(), "22003", "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn rows_that_are_ruled_out_cause_no_error() {
+    let daemon = Daemon::with_amps(1);
+    let client = daemon.connect().await;
+    numbers(&client, "n INTEGER, word VARCHAR(5)", 3000, |id| ["0,x", "2,20", "2147483647,y"][id as usize % 3].into()).await;
+    for (sql, expected) in [
+        ("SELECT SUM(10 / n) FROM t WHERE n <> 0", "5000"),
+        ("SELECT SUM(n + 1) FROM t WHERE n < 5", "4000"),
+        ("SELECT SUM(CASE WHEN n = 2 THEN n * n END) FROM t", "4000"),
+        ("SELECT SUM(CAST(word AS INTEGER)) FROM t WHERE n = 2", "20000"),
+    ] {
+        assert_eq!(value(&client, sql).await, expected, "{sql}");
+    }
+    run(&client, "DELETE FROM t WHERE n <> 2").await;
+    assert_eq!(value(&client, "SELECT SUM(n * n + 10 / n + CAST(word AS INTEGER)) FROM t").await, "29000");
+}
+
+#[tokio::test]
+async fn groups_are_right_when_nearly_every_row_has_its_own() {
+    let daemon = Daemon::with_amps(1);
+    let client = daemon.connect().await;
+    numbers(&client, "k BIGINT", 200_000, |id| (id % 190_000 * 1_000_003).to_string()).await;
+    let sql = "SELECT n, COUNT(*) FROM (SELECT k, COUNT(*) AS n FROM t GROUP BY k) AS g GROUP BY n ORDER BY n";
+    assert_eq!(rows(&client, sql).await, ["1|180000", "2|10000"]);
+}
+
+#[tokio::test]
+async fn a_range_of_hash_buckets_has_just_its_rows() {
+    let daemon = Daemon::start();
+    let client = daemon.connect().await;
+    numbers(&client, "n INTEGER", 40_000, |id| (id + 1).to_string()).await;
+    for test in ["< 700", "BETWEEN 20000 AND 45000", "> 65000", "> 70000", ">= -5"] {
+        for column in ["id", "n"] {
+            let sql = |table| format!("SELECT COUNT(*), SUM(n) FROM {table} WHERE HASHBUCKET(HASHROW({column})) {test}");
+            assert_eq!(value(&client, &sql("t")).await, value(&client, &sql(FENCED)).await, "{column} {test}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Random tables and queries. Each column's values are drawn so as to get some encoding and width.
+
+use rand::prelude::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Integer,
+    Decimal,
+    Float,
+    Text,
+    Date,
+    Timestamp,
+    Boolean,
+}
+
+pub struct Column {
+    pub name: String,
+    pub sql_type: String,
+    kind: Kind,
+    null_share: f64,
+    draw: Box<dyn Fn(&mut StdRng) -> String>,
+}
+
+const WORDS: [&str; 10] = ["red", "green", "", "blue", "re", "été", "a%b", "reddish green", "dered", "x_y"];
+
+fn pick<T: Copy>(rng: &mut StdRng, choices: &[T]) -> T {
+    *choices.choose(rng).expect("a choice")
+}
+
+/// A range of some width, at either end of `low..=high` or near zero.
+fn window(rng: &mut StdRng, low: i128, high: i128) -> (i128, i128) {
+    let span = pick(rng, &[0, 1, 5, 40, 3000, 1 << 20, 1 << 31, 1 << 33, 1 << 62, i128::MAX]).min(high - low);
+    let start = pick(rng, &[low, high - span, 0, 0, 1, -span / 2]).clamp(low, high - span);
+    (start, start + span)
+}
+
+fn between(rng: &mut StdRng, (low, high): (i128, i128)) -> i128 {
+    if rng.random_ratio(1, 50) { pick(rng, &[low, high]) } else { rng.random_range(low..=high) }
+}
+
+fn decimal(unscaled: i128, scale: usize) -> String {
+    let digits = format!("{:01$}", unscaled.abs(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    format!("{}{whole}{}{fraction}", if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
+}
+
+impl Column {
+    pub fn new(rng: &mut StdRng, name: String, kind: Kind) -> Column {
+        let (sql_type, draw): (String, Box<dyn Fn(&mut StdRng) -> String>) = match kind {
+            Kind::Integer => {
+                let (name, bits) = pick(rng, &[("BYTEINT", 7), ("SMALLINT", 15), ("INTEGER", 31), ("BIGINT", 63)]);
+                let range = window(rng, -(1 << bits), (1 << bits) - 1);
+                (name.into(), Box::new(move |rng| between(rng, range).to_string()))
+            }
+            Kind::Decimal => {
+                let (precision, scale) = pick(rng, &[(4, 1), (12, 2), (18, 0), (18, 4), (22, 2), (38, 3)]);
+                // Whether a sum passes 38 digits on its way must not depend on the order of the rows.
+                let limit = 10i128.pow(precision.min(32)) - 1;
+                let range = window(rng, -limit, limit);
+                (format!("DECIMAL({precision},{scale})"), Box::new(move |rng| decimal(between(rng, range), scale)))
+            }
+            Kind::Float => {
+                // Quarters add up exactly in any order.
+                let (span, special) = (pick(rng, &[3, 2000]), pick(rng, &[0, 0, 1]));
+                let draw = move |rng: &mut StdRng| match rng.random_ratio(special, 5000) {
+                    true => pick(rng, &["NaN", "Infinity", "-0"]).into(),
+                    false => (f64::from(rng.random_range(-span..=span)) / 4.0).to_string(),
+                };
+                (pick(rng, &["FLOAT", "FLOAT", "REAL"]).into(), Box::new(draw))
+            }
+            Kind::Text => {
+                let (words, suffixes) = pick(rng, &[(1, 0), (3, 0), (10, 0), (10, 6), (10, 100), (10, 1_000_000)]);
+                let draw = move |rng: &mut StdRng| match rng.random_range(0..=suffixes) {
+                    0 => pick(rng, &WORDS[..words]).into(),
+                    n if n % 16 == 0 => pick(rng, &WORDS).into(),
+                    n => format!("{}{n}{}", pick(rng, &WORDS), WORDS[n % 4]),
+                };
+                ("VARCHAR(40)".into(), Box::new(draw))
+            }
+            Kind::Date | Kind::Timestamp => {
+                let (first, last) = pick(rng, &[(2024, 2024), (1968, 1972), (1, 9999)]);
+                let draw = move |rng: &mut StdRng| {
+                    let [year, month, day, hour, minute] =
+                        [first..=last, 1..=12, 1..=28, 0..=23, 0..=59].map(|range| rng.random_range(range));
+                    let time = format!(" {hour:02}:{minute:02}:{}", pick(rng, &["00", "31.5", "59.999999"]));
+                    format!("{year:04}-{month:02}-{day:02}{}", if kind == Kind::Date { "" } else { &time })
+                };
+                (if kind == Kind::Date { "DATE" } else { "TIMESTAMP" }.into(), Box::new(draw))
+            }
+            Kind::Boolean => ("BOOLEAN".into(), Box::new(|rng| pick(rng, &["t", "f"]).into())),
+        };
+        Column { name, sql_type, kind, null_share: pick(rng, &[0.0, 0.0, 0.0, 0.0002, 0.1, 0.9, 1.0]), draw }
+    }
+
+    /// A value as the daemon prints it.
+    pub fn value(&self, rng: &mut StdRng) -> String {
+        if rng.random_bool(self.null_share) { "NULL".into() } else { (self.draw)(rng) }
+    }
+
+    fn literal(&self, rng: &mut StdRng) -> String {
+        format!("CAST('{}' AS {})", (self.draw)(rng), self.sql_type)
+    }
+}
+
+pub fn columns(rng: &mut StdRng) -> Vec<Column> {
+    use Kind::*;
+    let kinds = [Integer, Integer, Integer, Integer, Decimal, Decimal, Float, Float, Text, Text, Date, Timestamp, Boolean];
+    kinds.into_iter().enumerate().map(|(i, kind)| Column::new(rng, format!("c{i}"), kind)).collect()
+}
+
+/// Writes queries over a table called `t`.
+pub struct Writer<'a> {
+    pub rng: &'a mut StdRng,
+    pub columns: &'a [Column],
+}
+
+impl<'a> Writer<'a> {
+    fn column(&mut self, kinds: &[Kind]) -> &'a Column {
+        let fitting = self.columns.iter().filter(|column| kinds.is_empty() || kinds.contains(&column.kind));
+        fitting.choose(self.rng).expect("a column of each kind")
+    }
+
+    fn name(&mut self, kinds: &[Kind]) -> &'a str {
+        &self.column(kinds).name
+    }
+
+    /// Arithmetic, which may overflow.
+    fn number(&mut self, kinds: &[Kind], depth: u32) -> String {
+        let Some(depth) = depth.checked_sub(1) else { return self.name(kinds).into() };
+        let (a, operator) = (self.number(kinds, depth), pick(self.rng, &["+", "-", "*"]));
+        match self.rng.random_range(0..8) {
+            0 | 1 => format!("({a} {operator} {})", self.name(kinds)),
+            2 => format!("({a} {operator} {})", pick(self.rng, &[1, 2, 100, -3])),
+            3 => format!("(1 {operator} {a})"),
+            4 => format!("CASE WHEN {} THEN {a} ELSE {} END", self.predicate(0), self.number(kinds, depth)),
+            5 => format!("CASE WHEN {} THEN {a} END", self.predicate(0)),
+            6 => format!("COALESCE({a}, 7)"),
+            _ => a,
+        }
+    }
+
+    fn any_number(&mut self) -> String {
+        let kinds = pick(self.rng, &[&[Kind::Integer][..], &[Kind::Integer, Kind::Decimal], &[Kind::Float]]);
+        let depth = pick(self.rng, &[0, 0, 1, 1, 2]);
+        self.number(kinds, depth)
+    }
+
+    /// A condition that cannot fail.
+    pub fn predicate(&mut self, depth: u32) -> String {
+        let column = self.column(&[]);
+        let (name, not) = (&column.name, pick(self.rng, &["", "", "NOT "]));
+        let operator = pick(self.rng, &["=", "<>", "<", "<=", ">", ">="]);
+        match self.rng.random_range(0..if depth > 0 { 12 } else { 8 }) {
+            0 | 1 => format!("{name} {operator} {}", column.literal(self.rng)),
+            2 => format!("{name} {not}BETWEEN {} AND {}", column.literal(self.rng), column.literal(self.rng)),
+            3 => format!("{name} IS {not}NULL"),
+            4 => {
+                let list: Vec<_> = (0..pick(self.rng, &[2, 5, 30])).map(|_| column.literal(self.rng)).collect();
+                format!("{name} {not}IN ({}{})", list.join(", "), pick(self.rng, &["", "", "", ", NULL"]))
+            }
+            5 => {
+                let patterns = ["re%", "%ed", "%re%", "%e%e%", "r%1%n", "%", "r_d%", "%é", "a\\%b%", "red%red", "%dr%"];
+                format!("{} {not}LIKE '{}'", self.name(&[Kind::Text]), pick(self.rng, &patterns))
+            }
+            6 => format!("{name} {operator} {}", self.name(&[column.kind])),
+            7 => format!("{} {operator} {}", self.derived(), pick(self.rng, &[0, 1, 3, 11])),
+            8 => format!("NOT ({})", self.predicate(depth - 1)),
+            9 => format!("({} OR {})", self.predicate(depth - 1), self.predicate(depth - 1)),
+            _ => format!("({} AND {})", self.predicate(depth - 1), self.predicate(depth - 1)),
+        }
+    }
+
+    /// A small integer that is computed from one column.
+    fn derived(&mut self) -> String {
+        let divisor = pick(self.rng, &[1, 3, 10, 100]);
+        match self.rng.random_range(0..5) {
+            0 => format!("({} % {divisor})", self.name(&[Kind::Integer])),
+            1 => format!("({} / {divisor})", self.name(&[Kind::Integer])),
+            2 => format!("CHAR_LENGTH({})", self.name(&[Kind::Text])),
+            3 => format!("EXTRACT({} FROM {})", pick(self.rng, &["HOUR", "MINUTE"]), self.name(&[Kind::Timestamp])),
+            _ => {
+                let part = pick(self.rng, &["YEAR", "MONTH", "DAY"]);
+                format!("EXTRACT({part} FROM {})", self.name(&[Kind::Date, Kind::Timestamp]))
+            }
+        }
+    }
+
+    fn key(&mut self) -> String {
+        match self.rng.random_range(0..10) {
+            0 | 1 => self.derived(),
+            2 => format!("CASE WHEN {} THEN 'yes' WHEN {} THEN 'no' END", self.predicate(1), self.predicate(0)),
+            3 => format!("UPPER({})", self.name(&[Kind::Text])),
+            4 => format!("({})", self.predicate(1)),
+            _ => self.name(&[]).into(),
+        }
+    }
+
+    fn aggregate(&mut self) -> String {
+        match self.rng.random_range(0..8) {
+            0 => "COUNT(*)".into(),
+            1 => format!("COUNT({})", self.name(&[])),
+            2 => format!("{}({})", pick(self.rng, &["MIN", "MAX"]), self.name(&[])),
+            3 => format!("{}({})", pick(self.rng, &["MIN", "MAX"]), self.any_number()),
+            4 => format!("AVG({})", self.name(&[Kind::Integer, Kind::Decimal])),
+            _ => format!("SUM({})", self.any_number()),
+        }
+    }
+
+    /// A query, in two parts to put the table between.
+    pub fn query(&mut self) -> (String, String) {
+        let filter = if self.rng.random_bool(0.7) { format!("WHERE {}", self.predicate(2)) } else { String::new() };
+        if self.rng.random_ratio(1, 6) {
+            let (key, count) = (self.key(), pick(self.rng, &[1, 10, 500]));
+            let order = pick(self.rng, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
+            return (format!("SELECT id, {}", self.name(&[])), format!("{filter} ORDER BY {key} {order}, id LIMIT {count}"));
+        }
+        let keys: Vec<_> = (0..pick(self.rng, &[0, 0, 1, 1, 1, 2, 3])).map(|i| format!("{} AS k{i}", self.key())).collect();
+        let aggregates: Vec<_> = (0..pick(self.rng, &[1, 2, 3])).map(|i| format!("{} AS a{i}", self.aggregate())).collect();
+        let places: Vec<_> = (1..=keys.len()).map(|place| place.to_string()).collect();
+        let grouping = if keys.is_empty() { String::new() } else { format!("GROUP BY {}", places.join(", ")) };
+        (format!("SELECT {}", [keys, aggregates].concat().join(", ")), format!("{filter} {grouping}"))
+    }
+}
