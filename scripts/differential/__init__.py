@@ -1,0 +1,1 @@
+"""Compares the answers of ampdb and DuckDB to seeded random queries."""
