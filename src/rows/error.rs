@@ -61,6 +61,9 @@ codes! {
     DatabaseExists "42P04" 5612,
     TableExists "42P07" 3803,
     BadDefinition "42P16",
+    GeneratedAlways "428C9",
+    NotEmpty "2BP01" 3552,
+    NoSuchSetting "42704",
     NoPrivilege "42501" 3523,
 
     // Transactions and locks
@@ -69,6 +72,8 @@ codes! {
     LockTimeout "55P03",
     NoTransaction "25P01" 3510,
     FailedTransaction "25P02",
+    ReadOnly "25006",
+    NoSuchSavepoint "3B001",
     Cancelled "57014",
     Terminated "57P01",
     /// A table's definition changed after the statement was planned. Nothing was done.

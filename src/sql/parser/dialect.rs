@@ -1,0 +1,273 @@
+//! PostgreSQL's expressions with Teradata's added, through sqlparser's dialect hooks.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastFormat, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName,
+};
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::words::Words;
+
+type Hook<T> = Result<T, ParserError>;
+
+const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+
+const OPERATORS: [(&str, BinaryOperator, Precedence); 9] = [
+    ("MOD", BinaryOperator::Modulo, Precedence::MulDivModOp),
+    ("EQ", BinaryOperator::Eq, Precedence::Eq),
+    ("NE", BinaryOperator::NotEq, Precedence::Eq),
+    ("^ =", BinaryOperator::NotEq, Precedence::Eq),
+    ("NOT =", BinaryOperator::NotEq, Precedence::Eq),
+    ("LT", BinaryOperator::Lt, Precedence::Eq),
+    ("LE", BinaryOperator::LtEq, Precedence::Eq),
+    ("GT", BinaryOperator::Gt, Precedence::Eq),
+    ("GE", BinaryOperator::GtEq, Precedence::Eq),
+];
+
+pub(super) const CASE_RULES: [(&str, bool); 4] =
+    [("CASESPECIFIC", true), ("CS", true), ("NOT CASESPECIFIC", false), ("NOT CS", false)];
+
+#[derive(Debug)]
+pub(super) struct AmpDialect {
+    /// sqlparser backtracks, which on some nested input takes exponential time. Each expression that it
+    /// begins spends one unit.
+    fuel: Cell<usize>,
+}
+
+impl AmpDialect {
+    pub(super) fn for_text(text: &str) -> AmpDialect {
+        AmpDialect { fuel: Cell::new(20_000 + 4 * text.len()) }
+    }
+}
+
+macro_rules! enable {
+    ($($feature:ident)*) => { $(fn $feature(&self) -> bool { true })* };
+}
+
+impl Dialect for AmpDialect {
+    // sqlparser keeps some of PostgreSQL's syntax behind a test of the dialect's type.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<PostgreSqlDialect>()
+    }
+
+    enable! {
+        allow_extract_custom allow_extract_single_quotes supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators supports_comma_separated_trim supports_filter_during_aggregation
+        supports_group_by_expr supports_interval_options supports_nested_comments supports_notnull_operator
+        supports_numeric_literal_underscores supports_string_escape_constant supports_unicode_string_literal
+        supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        character == '"'
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        POSTGRES.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        POSTGRES.is_identifier_part(character) || character == '#'
+    }
+
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::EXISTS | Keyword::TRIM | Keyword::CASE | Keyword::NOT)
+    }
+
+    fn is_column_alias(&self, keyword: &Keyword, _: &mut Parser) -> bool {
+        !matches!(keyword, Keyword::ON | Keyword::FOR | Keyword::QUALIFY | Keyword::WINDOW)
+            && !RESERVED_FOR_COLUMN_ALIAS.contains(keyword)
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, _: &mut Parser) -> bool {
+        !matches!(keyword, Keyword::ALL | Keyword::ELSE | Keyword::PRIMARY | Keyword::UNIQUE | Keyword::WHEN)
+            && !RESERVED_FOR_TABLE_ALIAS.contains(keyword)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        POSTGRES.prec_value(precedence)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Hook<u8>> {
+        let precedence = match parser.peek_token_ref().token {
+            Token::Comma | Token::RParen | Token::EOF => return Some(Ok(self.prec_unknown())),
+            Token::Mul if parser.at("* *") => Precedence::Caret,
+            Token::LParen if at_attributes(parser, 0) || parser.at("( DATE )") => Precedence::DoubleColon,
+            _ => match word_operator(parser) {
+                Some(&(_, _, precedence)) => precedence,
+                None => return POSTGRES.get_next_precedence(parser),
+            },
+        };
+        Some(Ok(self.prec_value(precedence)))
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Hook<Expr>> {
+        let Some(fuel) = self.fuel.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.fuel.set(fuel);
+        match parser.peek_token_ref().token {
+            // sqlparser would first try each of these as the name of a type.
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {
+                Some(parser.parse_value().map(Expr::Value))
+            }
+            Token::Word(_) if parser.at_offset(1, "(") => {
+                let casts = [
+                    ("CAST (", CastKind::Cast),
+                    ("TRYCAST (", CastKind::TryCast),
+                    ("TRY_CAST (", CastKind::TryCast),
+                ];
+                if let Some((_, kind)) = casts.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+                    return Some(cast(parser, kind));
+                }
+                let is_column = at_attributes(parser, 1) && !parser.at_any(&["CURRENT_DATE", "CURRENT_TIMESTAMP"]);
+                is_column.then(|| parser.parse_identifier().map(Expr::Identifier))
+            }
+            _ => None,
+        }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Hook<Expr>> {
+        let left = || Box::new(left.clone());
+        if parser.eat("(") {
+            return Some(conversion(parser, *left()));
+        }
+        if parser.eat("* *") {
+            return Some(parser.parse_subexpr(precedence).map(|right| call("power", vec![*left(), right])));
+        }
+        if let Some((phrase, op, _)) = word_operator(parser) {
+            parser.eat(phrase);
+            let right = parser.parse_subexpr(precedence).map(Box::new);
+            return Some(right.map(|right| Expr::BinaryOp { left: left(), op: op.clone(), right }));
+        }
+        // sqlparser lets the right side of these swallow a following AND.
+        if let Some(distinct) = parser.choose(&[("IS DISTINCT FROM", true), ("IS NOT DISTINCT FROM", false)]) {
+            let form = if distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
+            return Some(parser.parse_subexpr(precedence).map(|right| form(left(), Box::new(right))));
+        }
+        let at = usize::from(parser.at("NOT"));
+        let quantified = parser.at_offset(at, "LIKE")
+            && ["ANY (", "SOME (", "ALL ("].iter().any(|quantifier| parser.at_offset(at + 1, quantifier))
+            && !["SELECT", "ARRAY"].iter().any(|word| parser.at_offset(at + 3, word));
+        quantified.then(|| like_list(parser, &left()))
+    }
+}
+
+/// The operator that comes next, unless its word is an alias such as `mod` in `SELECT a mod FROM t`.
+fn word_operator(parser: &Parser) -> Option<&'static (&'static str, BinaryOperator, Precedence)> {
+    let operator = OPERATORS.iter().find(|(phrase, ..)| parser.at(phrase))?;
+    let is_alias = parser.peek_nth_token_ref(1).token == Token::EOF
+        || [",", ")", "FROM"].iter().any(|word| parser.at_offset(1, word));
+    (!is_alias).then_some(operator)
+}
+
+fn call(function: &str, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(argument.into())).collect();
+    Expr::Function(Function {
+        name: ObjectName::from(vec![Ident::new(function)]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: vec![] }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: vec![],
+    })
+}
+
+/// `x LIKE ANY (a, b)` is `x LIKE a OR x LIKE b`, and with ALL it is their conjunction.
+fn like_list(parser: &mut Parser, subject: &Expr) -> Hook<Expr> {
+    let negated = parser.eat("NOT");
+    let op = if parser.at("LIKE ALL") { BinaryOperator::And } else { BinaryOperator::Or };
+    parser.eat_any(&["LIKE ANY", "LIKE SOME", "LIKE ALL"]);
+    let patterns = parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr))?;
+    // The subject is repeated, so nesting this form would multiply the tree.
+    if patterns.len() > 1000 || subject.to_string().len() > 1000 {
+        return Err(ParserError::RecursionLimitExceeded);
+    }
+    let escape_char = parser.parse_escape_char()?;
+    let tests = patterns.into_iter().map(|pattern| Expr::Like {
+        negated,
+        any: false,
+        expr: Box::new(subject.clone()),
+        pattern: Box::new(pattern),
+        escape_char: escape_char.clone(),
+    });
+    let joined = tests.reduce(|a, b| Expr::BinaryOp { left: Box::new(a), op: op.clone(), right: Box::new(b) });
+    Ok(Expr::Nested(Box::new(joined.expect("a list has an item"))))
+}
+
+/// Whether a parenthesis opens Teradata's attributes of a value, and not a function's arguments.
+fn at_attributes(parser: &Parser, offset: usize) -> bool {
+    const OPENINGS: [&str; 14] = [
+        "CASESPECIFIC )", "NOT CASESPECIFIC", "NOT CS )", "INTEGER )", "INT )", "BIGINT )", "SMALLINT )",
+        "BYTEINT )", "FLOAT )", "DECIMAL (", "VARCHAR (", "CHAR (", "DATE , FORMAT", "TIMESTAMP , FORMAT",
+    ];
+    let quoted = matches!(parser.peek_nth_token_ref(offset + 2).token, Token::SingleQuotedString(_));
+    parser.at_offset(offset, "(")
+        && (OPENINGS.iter().any(|opening| parser.at_offset(offset + 1, opening))
+            || quoted && ["FORMAT", "TITLE"].iter().any(|word| parser.at_offset(offset + 1, word)))
+}
+
+fn cast(parser: &mut Parser, kind: CastKind) -> Hook<Expr> {
+    let value = parser.parse_expr()?;
+    parser.expect_keyword_is(Keyword::AS)?;
+    attributes(parser, value, kind)
+}
+
+fn conversion(parser: &mut Parser, value: Expr) -> Hook<Expr> {
+    attributes(parser, value, CastKind::Cast)
+}
+
+/// A type and its attributes, up to the closing parenthesis. A FORMAT or TITLE with no type only tells a
+/// report how to show the value.
+fn attributes(parser: &mut Parser, mut value: Expr, kind: CastKind) -> Hook<Expr> {
+    let (mut data_type, mut format, mut case_specific) = (None::<DataType>, None, None);
+    loop {
+        if let Some(specific) = parser.choose(&CASE_RULES) {
+            case_specific = Some(specific);
+        } else if parser.eat("FORMAT") {
+            format = Some(parser.parse_value()?);
+        } else if parser.eat_any(&["TITLE", "CHARACTER SET"]) {
+            parser.advance_token();
+        } else if data_type.is_none() {
+            data_type = Some(parser.parse_data_type()?);
+        } else {
+            parser.expect_token(&Token::RParen)?;
+            break;
+        }
+        if parser.eat(")") {
+            break;
+        }
+        parser.eat(",");
+    }
+    if let Some(data_type) = data_type {
+        // `CAST(d (FORMAT 'YYYYMMDD') AS CHAR(8))` writes the date in that format.
+        if let Expr::Cast { expr, data_type: DataType::Unspecified, format: shown, .. } = value {
+            (value, format) = (*expr, format.or(shown.map(format_text)));
+        }
+        let format = format.map(CastFormat::Value);
+        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
+    } else if format.is_some() {
+        let (data_type, format) = (DataType::Unspecified, format.map(CastFormat::Value));
+        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
+    }
+    Ok(match case_specific {
+        Some(specific) => {
+            let collation = Ident::new(if specific { "CASESPECIFIC" } else { "NOT_CASESPECIFIC" });
+            Expr::Collate { expr: Box::new(value), collation: ObjectName::from(vec![collation]) }
+        }
+        None => value,
+    })
+}
+
+fn format_text(format: CastFormat) -> datafusion::sql::sqlparser::ast::ValueWithSpan {
+    let (CastFormat::Value(text) | CastFormat::ValueAtTimeZone(text, _)) = format;
+    text
+}

@@ -1,0 +1,160 @@
+//! What names mean to one session under one version of the catalog.
+
+use std::cell::Cell;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ampdb_engine::Catalog;
+use ampdb_rows::{Code, DataType, Error, Name, Result, Table, TableName};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, ObjectNamePart, Query, visit_relations_mut};
+
+use crate::parser::statement::Locking;
+use crate::query::{self, PlanContext, QueryPlan, Relation, Scalar};
+use crate::schema::{self, View};
+use crate::{compose, dictionary, parser};
+
+/// Views that one statement may expand. It also ends a cycle, which renaming views can make.
+pub(crate) const MAX_VIEWS: usize = 500;
+
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub catalog: Arc<Catalog>,
+    pub database: Name,
+    /// The hidden database of the session's volatile tables.
+    pub volatile: Name,
+    pub user: Name,
+    pub session: u32,
+    pub teradata: bool,
+}
+
+pub(crate) fn no_such_database(name: &Name) -> Error {
+    Error::new(Code::NoSuchDatabase, format!("database {name} does not exist"))
+}
+
+impl Scope {
+    /// The full name, whether or not the object exists. A volatile table hides a permanent one only from a
+    /// name with no database.
+    pub fn qualify(&self, object: &ObjectName, default: &Name) -> Result<TableName> {
+        let parts: Vec<_> = object.0.iter().filter_map(ObjectNamePart::as_ident).map(parser::name).collect();
+        let (database, table) = match &parts[..] {
+            [table] => {
+                let volatile = TableName::new(self.volatile.clone(), table.clone());
+                if self.catalog.table(&volatile).is_some() {
+                    return Ok(volatile);
+                }
+                (default, table)
+            }
+            // PostgreSQL's clients put a schema in front of every table.
+            [schema, table] if schema.key() == "public" && !self.catalog.has_database(schema) => (default, table),
+            [database, table] => (database, table),
+            [database, schema, table] if schema.key() == "public" => (database, table),
+            [_, database, table] => (database, table),
+            _ => return Err(Error::new(Code::Syntax, format!("{object} has too many parts for a table's name"))),
+        };
+        if schema::is_hidden(database) {
+            return Err(no_such_database(database));
+        }
+        Ok(TableName::new(database.clone(), table.clone()))
+    }
+
+    pub fn name(&self, object: &ObjectName) -> Result<TableName> {
+        self.qualify(object, &self.database)
+    }
+
+    pub fn missing(&self, name: &TableName) -> Error {
+        if !self.catalog.has_database(&name.database) {
+            return no_such_database(&name.database);
+        }
+        Error::new(Code::NoSuchObject, format!("object {name} does not exist"))
+    }
+
+    pub fn exists(&self, name: &TableName) -> bool {
+        self.catalog.table(name).is_some()
+            || self.catalog.entry(View::KIND, &View::key(name)).is_some()
+            || dictionary::relation(name, self).is_some()
+    }
+
+    pub fn stored(&self, name: &TableName) -> Result<Arc<Table>> {
+        match self.catalog.table(name) {
+            Some(table) => Ok(table.clone()),
+            None if self.exists(name) => {
+                Err(Error::new(Code::Unsupported, format!("{name} is a view, and this statement needs a table")))
+            }
+            None => Err(self.missing(name)),
+        }
+    }
+
+    pub fn table(&self, object: &ObjectName) -> Result<Arc<Table>> {
+        self.stored(&self.name(object)?)
+    }
+
+    pub fn view(&self, name: &TableName) -> Result<Option<View>> {
+        self.catalog.entry(View::KIND, &View::key(name)).map(schema::decode).transpose()
+    }
+
+    pub fn views(&self) -> Result<Vec<View>> {
+        self.catalog.entries(View::KIND).map(|(_, json)| schema::decode(json)).collect()
+    }
+
+    pub fn view_body(&self, view: &View) -> Result<(Vec<Locking>, Box<Query>)> {
+        let (locking, mut query) = parser::view_body(&view.text)?;
+        // The reader's volatile tables must not stand in for the view's own.
+        let _ = visit_relations_mut(&mut query, |object| {
+            if self.qualify(object, &view.database).is_ok_and(|name| name.database == self.volatile) {
+                object.0.insert(0, ObjectNamePart::Identifier(compose::identifier(&view.database)));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        Ok((locking, query))
+    }
+
+    fn relation(&self, name: &TableName, views: &Cell<usize>) -> Result<Relation> {
+        if let Some(table) = self.catalog.table(name) {
+            return Ok(Relation::Table(table.clone()));
+        }
+        let Some(view) = self.view(name)? else {
+            return dictionary::relation(name, self).ok_or_else(|| self.missing(name));
+        };
+        if views.replace(views.get() + 1) == MAX_VIEWS {
+            let message = format!("the statement expands more than {MAX_VIEWS} views, or {name} refers to itself");
+            return Err(Error::new(Code::Limit, message));
+        }
+        Ok(Relation::View { query: self.view_body(&view)?.1, columns: view.columns, database: view.database })
+    }
+
+    /// `forbidden` is a view that is being defined, which the query must not reach.
+    fn with_context<T>(&self, forbidden: Option<&TableName>, plan: impl FnOnce(&PlanContext) -> T) -> T {
+        let views = Cell::new(0);
+        let resolve = |object: &ObjectName, default: &Name| match self.qualify(object, default)? {
+            name if Some(&name) == forbidden && self.exists(&name) => {
+                Err(Error::new(Code::BadDefinition, format!("view {name} would refer to itself")))
+            }
+            name => self.relation(&name, &views),
+        };
+        plan(&PlanContext {
+            database: self.database.clone(),
+            user: self.user.clone(),
+            session: self.session,
+            teradata: self.teradata,
+            resolve: &resolve,
+        })
+    }
+
+    pub fn query(&self, query: &Query, params: &[Option<DataType>], targets: &[DataType]) -> Result<QueryPlan> {
+        self.with_context(None, |context| query::plan(query, context, params, targets))
+    }
+
+    pub fn view_query(&self, view: &TableName, query: &Query) -> Result<QueryPlan> {
+        self.with_context(Some(view), |context| query::plan(query, context, &[], &[]))
+    }
+
+    pub fn scalar(
+        &self,
+        expr: &Expr,
+        table: Option<(&Table, &Name)>,
+        params: &mut Vec<Option<DataType>>,
+        target: Option<DataType>,
+    ) -> Result<Scalar> {
+        self.with_context(None, |context| query::scalar(expr, table, context, params, target))
+    }
+}
