@@ -1,9 +1,9 @@
 //! One `ampdb serve` process.
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::process::{Child, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -30,12 +30,23 @@ impl Daemon {
 
     /// Passes further flags to `ampdb serve`.
     pub fn with_flags(flags: &[&str]) -> Daemon {
+        Daemon::new(flags, ampdb())
+    }
+
+    /// Changes the environment of the first start.
+    pub fn with_command(change: impl FnOnce(&mut Command) -> &mut Command) -> Daemon {
+        let mut command = ampdb();
+        change(&mut command);
+        Daemon::new(&[], command)
+    }
+
+    fn new(flags: &[&str], command: Command) -> Daemon {
         let mut flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
         if !flags.iter().any(|flag| flag == "--amps") {
             flags.extend(["--amps".into(), default_amps().to_string()]);
         }
         let directory = scratch();
-        let (process, address) = launch(directory.path().join("data"), &flags);
+        let (process, address) = launch(command, directory.path().join("data"), &flags);
         Daemon { process, address, flags, directory }
     }
 
@@ -50,6 +61,11 @@ impl Daemon {
     /// The data directory.
     pub fn data(&self) -> PathBuf {
         self.directory.path().join("data")
+    }
+
+    /// The next line that it prints.
+    pub fn read_line(&mut self) -> String {
+        read_line(&mut self.process)
     }
 
     pub fn pid(&self) -> u32 {
@@ -89,7 +105,7 @@ impl Daemon {
     /// `kill -9` if it still runs, then a start on the same data and a new port.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.address) = launch(self.data(), &self.flags);
+        (self.process, self.address) = launch(ampdb(), self.data(), &self.flags);
     }
 
     /// Like `restart`, with these flags in place of all the earlier ones.
@@ -105,18 +121,28 @@ impl Drop for Daemon {
     }
 }
 
-fn launch(data: PathBuf, flags: &[String]) -> (Child, SocketAddr) {
-    let mut process = ampdb()
-        .args(["serve", "--listen", "127.0.0.1:0", "--data"])
-        .arg(data)
-        .args(flags)
-        .stdout(Stdio::piped())
-        .spawn()
-        .expect("the binary runs");
+fn read_line(process: &mut Child) -> String {
+    // One byte at a time, so that the next line stays in the pipe.
     let mut line = String::new();
-    BufReader::new(process.stdout.as_mut().expect("a pipe")).read_line(&mut line).expect("its first line");
+    BufReader::with_capacity(1, process.stdout.as_mut().expect("a pipe"))
+        .read_line(&mut line)
+        .expect("a line");
+    line
+}
+
+fn launch(mut command: Command, data: PathBuf, flags: &[String]) -> (Child, SocketAddr) {
+    command.arg("serve");
+    if !flags.iter().any(|flag| flag == "--listen") {
+        command.args(["--listen", "127.0.0.1:0"]);
+    }
+    let mut process =
+        command.arg("--data").arg(data).args(flags).stdout(Stdio::piped()).spawn().expect("the binary runs");
+    let line = read_line(&mut process);
     match line.trim_end().strip_prefix("listening on ") {
-        Some(address) => (process, address.parse().expect("a socket address")),
+        Some(address) => {
+            let port = address.parse::<SocketAddr>().expect("a socket address").port();
+            (process, (Ipv4Addr::LOCALHOST, port).into())
+        }
         None => panic!("the daemon did not start: {line:?}, {:?}", process.wait()),
     }
 }

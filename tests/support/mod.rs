@@ -2,11 +2,13 @@
 
 mod client;
 mod daemon;
+mod raw;
 
 use std::process::Command;
 
 pub use client::{copy_in, copy_out, error, eventually, rows, run, value};
 pub use daemon::Daemon;
+pub use raw::Raw;
 use tempfile::TempDir;
 
 /// The password of the user `dbc` in every test.

@@ -1,0 +1,152 @@
+//! A chunk of whole rows to arrays. A few hundred rows at a time are split into fields, and then
+//! parsed one column after another, so that each inner loop sees one type.
+
+use ampdb_bynet::yield_if_needed;
+use ampdb_rows::{Code, Column, ColumnBuilder, DataType, Error, Result, Rounding, Value, text};
+use ampdb_sql::{CopyFormat, CopyOptions};
+use arrow::array::ArrayRef;
+
+use super::split::{self, Lines};
+use super::tuples::{self, Tuples};
+use crate::protocol::binary;
+
+/// Fields split at a time. They and their bytes stay in the nearest caches.
+const GROUP_FIELDS: usize = 4096;
+
+/// Where a value lies in the chunk.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Field {
+    start: u32,
+    end: u32,
+}
+
+impl Field {
+    pub const NULL: Field = Field { start: u32::MAX, end: 0 };
+
+    pub fn new(start: usize, end: usize) -> Field {
+        Field { start: start as u32, end: end as u32 }
+    }
+}
+
+/// Finds the fields of a chunk's rows.
+pub trait Splitter {
+    /// Appends exactly `width` fields, or gives false at the chunk's end.
+    fn next_row(&mut self, width: usize, fields: &mut Vec<Field>) -> Result<bool>;
+
+    /// The lines that it has gone past.
+    fn lines(&self) -> u64;
+
+    fn bytes(&self) -> &[u8];
+}
+
+pub struct Parsed {
+    /// The chunk's lines, or those before the row in error.
+    pub lines: u64,
+    pub arrays: Result<Vec<ArrayRef>>,
+}
+
+pub struct Parser {
+    options: CopyOptions,
+    columns: Vec<Column>,
+}
+
+impl Parser {
+    pub fn new(options: &CopyOptions, columns: &[Column]) -> Parser {
+        let mut columns = columns.to_vec();
+        for column in &mut columns {
+            // Padding is left to the load, which takes slices of a bounded size.
+            if let DataType::Byte(length) = column.data_type {
+                column.data_type = DataType::Varbyte(length);
+            }
+        }
+        Parser { options: options.clone(), columns }
+    }
+
+    /// Where to cut bytes that start with a row, if they hold a whole one.
+    pub fn last_row_end(&self, bytes: &[u8]) -> Option<usize> {
+        match self.options.format {
+            CopyFormat::Binary => tuples::last_row_end(bytes, self.columns.len()),
+            _ => split::last_row_end(bytes, &self.options),
+        }
+    }
+
+    /// Escapes are undone in place.
+    pub async fn parse(&self, chunk: &mut [u8], first: bool, last: bool) -> Parsed {
+        if self.options.format == CopyFormat::Binary {
+            return self.parse_rows(Tuples::new(chunk, last), binary::read).await;
+        }
+        let mut lines = Lines::new(chunk, &self.options, last);
+        if first
+            && self.options.header
+            && let Err(error) = lines.skip_row()
+        {
+            return Parsed { lines: 0, arrays: Err(error) };
+        }
+        self.parse_rows(lines, text::parse).await
+    }
+
+    async fn parse_rows(&self, mut splitter: impl Splitter, read: impl Read) -> Parsed {
+        let width = self.columns.len();
+        let mut builders = Vec::new();
+        let (mut fields, mut first_lines, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+        let mut more = true;
+        while more {
+            fields.clear();
+            first_lines.clear();
+            let (mut rows, mut fault) = (0, None);
+            while more && fields.len() < GROUP_FIELDS {
+                first_lines.push(splitter.lines());
+                more = splitter.next_row(width, &mut fields).map_err(|error| fault = Some(error)) == Ok(true);
+                rows += usize::from(more);
+            }
+            if builders.is_empty() {
+                let used = fields.iter().map(|field| field.end as usize).max().unwrap_or(0) + fields.len();
+                let capacity = if more { rows * splitter.bytes().len() / used * 5 / 4 } else { 0 } + rows;
+                builders
+                    .extend(self.columns.iter().map(|column| ColumnBuilder::new(column.data_type, capacity)));
+            }
+            for (index, (column, builder)) in self.columns.iter().zip(&mut builders).enumerate() {
+                let fields = fields.chunks_exact(width).take(rows).map(|row| row[index]);
+                if let Err((row, error)) =
+                    parse_column(fields, splitter.bytes(), column, builder, &mut scratch, read)
+                {
+                    // Later columns are still tried on the rows before it, to find the first error.
+                    (rows, fault) = (row, Some(error.with_context(format_args!("column {}", column.name))));
+                }
+            }
+            if let Some(error) = fault {
+                return Parsed { lines: first_lines[rows], arrays: Err(error) };
+            }
+            yield_if_needed().await;
+        }
+        Parsed {
+            lines: splitter.lines(),
+            arrays: Ok(builders.iter_mut().map(ColumnBuilder::finish).collect()),
+        }
+    }
+}
+
+trait Read: Copy + for<'a> Fn(&'a [u8], DataType, Rounding, &'a mut Vec<u8>) -> Result<Value<'a>> {}
+impl<F: Copy + for<'a> Fn(&'a [u8], DataType, Rounding, &'a mut Vec<u8>) -> Result<Value<'a>>> Read for F {}
+
+fn parse_column(
+    fields: impl Iterator<Item = Field>,
+    bytes: &[u8],
+    column: &Column,
+    builder: &mut ColumnBuilder,
+    scratch: &mut Vec<u8>,
+    read: impl Read,
+) -> Result<(), (usize, Error)> {
+    let data_type = column.data_type;
+    for (row, field) in fields.enumerate() {
+        if field != Field::NULL {
+            let bytes = &bytes[field.start as usize..field.end as usize];
+            builder.push(read(bytes, data_type, Rounding::Refuse, scratch).map_err(|error| (row, error))?);
+        } else if column.nullable {
+            builder.push(Value::Null);
+        } else {
+            return Err((row, Error::new(Code::NotNull, "cannot place a NULL in a NOT NULL column")));
+        }
+    }
+    Ok(())
+}

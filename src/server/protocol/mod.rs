@@ -1,0 +1,27 @@
+//! PostgreSQL's protocol, version 3, as pure functions from bytes and to bytes.
+
+pub mod backend;
+pub mod binary;
+pub mod frontend;
+pub mod rows;
+pub mod scram;
+
+use std::rc::Rc;
+
+/// Which of a list of values are in binary form. The rest are text.
+#[derive(Clone)]
+pub enum Formats {
+    Text,
+    Binary,
+    Each(Rc<[bool]>),
+}
+
+impl Formats {
+    pub fn is_binary(&self, index: usize) -> bool {
+        match self {
+            Formats::Text => false,
+            Formats::Binary => true,
+            Formats::Each(binary) => binary[index],
+        }
+    }
+}
