@@ -1,12 +1,19 @@
 //! The `ampdb` command: one file for each subcommand.
 
 mod bench;
+mod connect;
+mod export;
+mod formats;
 mod interrupt;
+mod load;
 mod manual;
+mod parallel;
+mod serve;
+mod sql;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -21,6 +28,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon.
+    Serve(Box<serve::Args>),
+    /// Start a shell, or run a script.
+    Sql(sql::Args),
+    /// Load files into a table, all or nothing.
+    Load(load::Args),
+    /// Write a table or a query's result to a file.
+    Export(export::Args),
     /// Put load on a daemon, check its answers, and report throughput and latency.
     Bench(Box<bench::Args>),
     /// Print a shell's completion script.
@@ -29,16 +44,27 @@ enum Command {
     Man(manual::ManArgs),
 }
 
-fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+fn run() -> anyhow::Result<()> {
+    let matches = serve::with_config_file(Cli::command())?.get_matches();
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Serve(args) => serve::run(*args),
+        Command::Sql(args) => sql::run(&args),
+        Command::Load(args) => load::run(&args),
+        Command::Export(args) => export::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
-    };
-    match result {
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("ampdb: {error:#}");
+            if let Some(hint) = error.downcast_ref().and_then(ampdb_rows::Error::hint) {
+                eprintln!("{hint}");
+            }
             ExitCode::FAILURE
         }
     }

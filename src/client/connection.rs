@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
-use postgres_protocol::message::backend::DataRowBody;
+use postgres_protocol::message::backend::{DataRowBody, RowDescriptionBody};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
@@ -19,6 +19,26 @@ const INTERRUPT_CHECK: Duration = Duration::from_millis(100);
 
 /// A result in text form. `None` is NULL.
 pub type Rows = Vec<Vec<Option<String>>>;
+
+/// A column of a result, with its type as PostgreSQL names it.
+pub struct Field {
+    pub name: String,
+    pub oid: u32,
+    pub modifier: i32,
+}
+
+impl Field {
+    pub fn list(description: &RowDescriptionBody) -> Result<Vec<Field>> {
+        let fields = description.fields().map(|field| {
+            Ok(Field {
+                name: field.name().to_owned(),
+                oid: field.type_oid(),
+                modifier: field.type_modifier(),
+            })
+        });
+        Ok(fields.collect()?)
+    }
+}
 
 pub struct Connection {
     /// Messages that are yet to be sent. Append to it with [`frontend`].
@@ -96,6 +116,20 @@ impl Connection {
     /// Runs a query for a single value.
     pub fn value(&mut self, sql: &str) -> Result<Option<String>> {
         Ok(self.query(sql)?.into_iter().flatten().next().flatten())
+    }
+
+    /// The columns that a query would return.
+    pub fn describe(&mut self, sql: &str) -> Result<Vec<Field>> {
+        frontend::parse("", sql, [], &mut self.output)?;
+        frontend::describe(b'S', "", &mut self.output)?;
+        frontend::sync(&mut self.output);
+        let mut fields = Ok(Vec::new());
+        self.finish(|message| {
+            if let Message::RowDescription(body) = message {
+                fields = Field::list(&body);
+            }
+        })?;
+        fields
     }
 
     /// Passes on messages until the server is ready again. An error is returned only then, so that

@@ -10,10 +10,10 @@ mod error;
 mod startup;
 
 pub use address::Address;
-pub use connection::{Connection, Rows, fields};
+pub use connection::{Connection, Field, Rows, fields};
 pub use copy::CopyOut;
 pub use error::{Error, Notice, Result};
-pub use postgres_protocol::message::backend::Message;
+pub use postgres_protocol::message::backend::{DataRowBody, Message};
 pub use postgres_protocol::message::frontend;
 
 /// The number that ends a command tag such as `INSERT 0 3`.

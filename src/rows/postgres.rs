@@ -90,3 +90,23 @@ pub fn modifier(data_type: DataType) -> i32 {
         _ => -1,
     }
 }
+
+/// The type that a client takes a column to have. BYTEINT and the lengths of byte strings do not show.
+pub fn data_type(oid: u32, modifier: i32) -> Option<DataType> {
+    use DataType as T;
+    let plain = Type::with_oid(oid)?.data_type;
+    let Ok(modifier) = u32::try_from(modifier) else { return Some(plain) };
+    let size = modifier.saturating_sub(4);
+    Some(match plain {
+        T::Text if oid == BPCHAR.oid => T::Char(size),
+        T::Text => T::Varchar(size),
+        T::Decimal { .. } => {
+            let precision = u8::try_from(size >> 16).ok().filter(|digits| *digits <= MAX_DECIMAL_DIGITS)?;
+            T::Decimal { precision, scale: size as u8 }
+        }
+        T::Time(_) => T::Time(modifier as u8),
+        T::Timestamp(_) => T::Timestamp(modifier as u8),
+        T::TimestampTz(_) => T::TimestampTz(modifier as u8),
+        _ => plain,
+    })
+}

@@ -3,6 +3,7 @@
 import json
 import re
 import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -60,10 +61,10 @@ class Tpch:
         for sql in (self.queries[0], self.queries[5]):
             answers.check(system.name, sql, system.query(sql), self.right(sql), TOLERANCE)
 
-    def load_seconds(self, system: System, path: Path) -> float:
+    def load_seconds(self, system: System, load: Callable[[], object]) -> float:
         def once() -> float:
             self.define(system, "lineitem")
-            return timed(lambda: system.load_file("lineitem", path))
+            return timed(load)
 
         seconds = self.lab.median(once)
         if system is self.lab.ampdb:
@@ -77,7 +78,10 @@ class Tpch:
 def lineitem_load(lab: Lab) -> Result:
     tpch = Tpch(lab)
     systems = lab.beside("DuckDB", "ClickHouse", "PostgreSQL")
-    seconds = {system.name: tpch.load_seconds(system, tpch.file("lineitem")) for system in systems}
+    seconds = {
+        system.name: tpch.load_seconds(system, partial(system.load_file, "lineitem", tpch.file("lineitem")))
+        for system in systems
+    }
     work = f"lineitem at {tpch.scale} from CSV, by psql's `\\copy`, key enforced in ampdb only"
     return Result(work, "s", seconds, 2, note="Q1 and Q6 are right after `kill -9`")
 

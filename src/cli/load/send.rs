@@ -1,0 +1,235 @@
+//! Sends a file's batches, inside the load's transaction, and accounts for every row.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ampdb_client::{Connection, Error};
+use anyhow::{Result, bail, ensure};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::ipc::writer::StreamEncoder;
+use indicatif::{HumanCount, ProgressBar};
+
+use super::convert::{Batch, Destination};
+use super::records::Fault;
+use super::source::{Kind, Source};
+use super::{Args, OnConflict};
+use crate::connect::identifier;
+
+/// Of a record, or a reason, in the error table.
+const MAX_KEPT_CHARACTERS: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Counts {
+    pub read: u64,
+    pub loaded: u64,
+    pub skipped: u64,
+    pub replaced: u64,
+    pub rejected: u64,
+    pub empty: u64,
+}
+
+/// A row that ends the load.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRow(String);
+
+pub struct Sender<'a> {
+    pub connection: &'a mut Connection,
+    pub args: &'a Args,
+    pub progress: &'a ProgressBar,
+    pub interrupted: &'a AtomicBool,
+    pub counts: Counts,
+}
+
+/// Whether the server's error is about a row: bad data, or a broken constraint.
+pub fn is_about_a_row(error: &Error) -> bool {
+    error.sqlstate().is_some_and(|state| state.starts_with("22") || state.starts_with("23"))
+}
+
+/// One COPY of Arrow batches.
+struct Copy {
+    encoder: Option<StreamEncoder>,
+    buffer: Vec<u8>,
+}
+
+impl Copy {
+    fn whole(connection: &mut Connection, sql: &str, rows: &RecordBatch) -> Result<u64> {
+        let mut copy = Copy { encoder: None, buffer: Vec::new() };
+        copy.send(connection, sql, rows)?;
+        copy.finish(connection)
+    }
+
+    /// The first batch starts the statement.
+    fn send(&mut self, connection: &mut Connection, sql: &str, rows: &RecordBatch) -> Result<()> {
+        let mut encoder = match self.encoder.take() {
+            Some(encoder) => encoder,
+            None => connection.copy_in(sql).map(|()| StreamEncoder::try_new(&rows.schema()))??,
+        };
+        self.buffer.clear();
+        encoder.encode(rows)?.iter().for_each(|piece| self.buffer.extend_from_slice(piece));
+        connection.copy_data(&self.buffer)?;
+        self.encoder = Some(encoder);
+        Ok(())
+    }
+
+    fn finish(self, connection: &mut Connection) -> Result<u64> {
+        let Some(encoder) = self.encoder else { return Ok(0) };
+        encoder.finish()?.iter().try_for_each(|piece| connection.copy_data(piece))?;
+        Ok(connection.copy_done()?)
+    }
+}
+
+impl Sender<'_> {
+    fn statement(&self, destinations: &[Destination]) -> String {
+        let name = |destination: &Destination| match destination {
+            Destination::Column(conversion) => Some(identifier(&conversion.name)),
+            _ => None,
+        };
+        let columns = destinations.iter().filter_map(name).collect::<Vec<_>>().join(", ");
+        let conflict = match self.args.on_conflict {
+            OnConflict::Error => "error",
+            OnConflict::Skip => "skip",
+            OnConflict::Replace => "replace",
+        };
+        format!(
+            "COPY {} ({columns}) FROM STDIN (FORMAT arrow, ON_CONFLICT {conflict})",
+            self.args.table.sql()
+        )
+    }
+
+    fn note_read(&mut self, batch: &Batch) -> Result<()> {
+        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
+        self.counts.read += (batch.rows.num_rows() + batch.faults.len()) as u64;
+        self.counts.empty += batch.empty_rows;
+        self.progress.set_message(format!("{} rows", HumanCount(self.counts.read)));
+        Ok(())
+    }
+
+    /// The server says in a notice what became of conflicting rows.
+    fn note_stored(&mut self, sent: u64) {
+        let notices = self.connection.take_notices();
+        let count = |word: &str| -> u64 {
+            let before = notices.iter().find_map(|notice| notice.message.split_once(word));
+            before.and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok()).unwrap_or(0)
+        };
+        let (skipped, replaced) = (count(" skipped"), count(" replaced"));
+        self.counts.loaded += sent - skipped - replaced;
+        self.counts.skipped += skipped;
+        self.counts.replaced += replaced;
+    }
+
+    /// The fast way: the whole file as one COPY, which any bad row ends.
+    pub fn stream(&mut self, source: &Source, destinations: &[Destination]) -> Result<()> {
+        let (sql, before) = (self.statement(destinations), self.counts.read);
+        let mut copy = Copy { encoder: None, buffer: Vec::new() };
+        let sent = source.batches(destinations, self.progress, |batch| {
+            self.note_read(&batch)?;
+            self.allow(source, &batch.faults)?;
+            copy.send(self.connection, &sql, &batch.rows)
+        });
+        if sent.is_err() && copy.encoder.is_some() {
+            // The first error is the one to report.
+            let _ = self.connection.copy_fail();
+        }
+        sent?;
+        copy.finish(self.connection)?;
+        self.note_stored(self.counts.read - before);
+        Ok(())
+    }
+
+    /// A COPY for each batch. One that the server refuses is halved until the rows at fault are found,
+    /// which works alike for keys, CHECK constraints and whatever else only the server knows.
+    pub fn sift(&mut self, source: &Source, destinations: &[Destination]) -> Result<()> {
+        let sql = self.statement(destinations);
+        source.batches(destinations, self.progress, |mut batch| {
+            self.note_read(&batch)?;
+            let mut faults = std::mem::take(&mut batch.faults);
+            let (rows, mut start) = (batch.rows.num_rows(), 0);
+            let mut step = rows;
+            while start < rows {
+                let end = rows.min(start + step);
+                match self.try_rows(&sql, &batch, start..end)? {
+                    None => (start, step) = (end, step.saturating_mul(2).min(rows)),
+                    Some(_) if end - start > 1 => step = (end - start) / 2,
+                    Some(reason) => {
+                        faults.push(batch.fault(start, reason));
+                        start = end;
+                        if self.counts.rejected + faults.len() as u64 > self.args.max_errors {
+                            break;
+                        }
+                    }
+                }
+            }
+            faults.sort_by_key(|fault| fault.line);
+            self.allow(source, &faults)?;
+            self.reject(source, &faults)
+        })
+    }
+
+    /// The server's reason, if it refuses the rows.
+    fn try_rows(&mut self, sql: &str, batch: &Batch, rows: Range<usize>) -> Result<Option<String>> {
+        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
+        self.connection.query("SAVEPOINT batch")?;
+        let Err(error) = Copy::whole(self.connection, sql, &batch.rows.slice(rows.start, rows.len())) else {
+            self.note_stored(rows.len() as u64);
+            self.connection.query("RELEASE SAVEPOINT batch")?;
+            return Ok(None);
+        };
+        match error.downcast_ref() {
+            Some(refusal @ Error::Server(notice)) if is_about_a_row(refusal) => {
+                self.connection.query("ROLLBACK TO SAVEPOINT batch; RELEASE SAVEPOINT batch")?;
+                Ok(Some(notice.message.clone()))
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn allow(&self, source: &Source, faults: &[Fault]) -> Result<()> {
+        let most = self.args.max_errors;
+        let Some(Fault { line, column, reason, .. }) = faults.get((most - self.counts.rejected) as usize)
+        else {
+            return Ok(());
+        };
+        let unit = if let Kind::Columnar(_) = source.kind { "row" } else { "line" };
+        let column = column.as_ref().map_or(String::new(), |name| format!(", column {name}"));
+        let limit = if most > 0 {
+            format!("; that is more bad rows than --max-errors {most} allows")
+        } else {
+            String::new()
+        };
+        bail!(BadRow(format!("{}, {unit} {line}{column}: {reason}{limit}", source.name)))
+    }
+
+    fn reject(&mut self, source: &Source, faults: &[Fault]) -> Result<()> {
+        if faults.is_empty() {
+            return Ok(());
+        }
+        let table = self.args.error_table().sql();
+        if self.counts.rejected == 0 {
+            self.connection.query(&format!(
+                "CREATE MULTISET TABLE IF NOT EXISTS {table} (loaded_at TIMESTAMP WITH TIME ZONE DEFAULT \
+                 CURRENT_TIMESTAMP, file TEXT, line BIGINT, column_name TEXT, reason TEXT, record TEXT) \
+                 NO PRIMARY INDEX"
+            ))?;
+        }
+        let texts = |text: &dyn Fn(&Fault) -> Option<&str>| -> ArrayRef {
+            let kept =
+                |text: &str| text.chars().take(MAX_KEPT_CHARACTERS).collect::<String>().replace('\0', "\\0");
+            Arc::new(faults.iter().map(|fault| text(fault).map(kept)).collect::<StringArray>())
+        };
+        let rows = RecordBatch::try_from_iter([
+            ("file", Arc::new(StringArray::from(vec![&*source.name; faults.len()])) as ArrayRef),
+            ("line", Arc::new(Int64Array::from_iter_values(faults.iter().map(|fault| fault.line as i64)))),
+            ("column_name", texts(&|fault| fault.column.as_deref())),
+            ("reason", texts(&|fault| Some(&fault.reason))),
+            ("record", texts(&|fault| Some(&fault.record))),
+        ])?;
+        let sql = format!("COPY {table} (file, line, column_name, reason, record) FROM STDIN (FORMAT arrow)");
+        // Not the server's error any more, so that it is not taken for a fault of the load's own rows.
+        let stored = Copy::whole(self.connection, &sql, &rows);
+        self.counts.rejected +=
+            stored.map_err(|error| anyhow::anyhow!("cannot write to {table}: {error:#}"))?;
+        Ok(())
+    }
+}
