@@ -226,7 +226,7 @@ impl KeyIndex {
 }
 
 #[inline(always)]
-fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is only a hint, and is harmless at any address.
     unsafe {

@@ -27,7 +27,7 @@ mod volume;
 
 pub use dead::Place;
 pub use error::{FORMAT_VERSION, FileError};
-pub use key_index::KeyIndex;
+pub use key_index::{KeyIndex, prefetch};
 pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
 pub use page::{BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Selection, Strings, Values};

@@ -14,10 +14,11 @@ const FENCED: &str = "(SELECT * FROM t ORDER BY id LIMIT 1000000000) AS t";
 
 /// The sorted rows, or the error's SQLSTATE.
 async fn outcome(client: &Client, sql: &str) -> Result<Vec<String>, String> {
-    let messages = client.simple_query(sql).await.map_err(|error| match error.code().map(|code| code.code()) {
-        Some(code @ "22003") => code.to_owned(),
-        _ => panic!("{sql}: {error:?}"),
-    })?;
+    let messages =
+        client.simple_query(sql).await.map_err(|error| match error.code().map(|code| code.code()) {
+            Some(code @ "22003") => code.to_owned(),
+            _ => panic!("{sql}: {error:?}"),
+        })?;
     let line = |message| match message {
         // The two zeros are equal, so either may stand for both.
         SimpleQueryMessage::Row(row) => Some(
@@ -40,7 +41,8 @@ fn assert_same(found: &[String], expected: &[String], what: &str) {
 
 /// Fills `t` in loads of several sizes, deletes from it, and checks that it holds just what it should.
 async fn fill(client: &Client, rng: &mut StdRng, columns: &[random::Column]) {
-    let definitions: Vec<_> = columns.iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect();
+    let definitions: Vec<_> =
+        columns.iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect();
     let index = ["UNIQUE PRIMARY INDEX (id)", "NO PRIMARY INDEX"].choose(rng).expect("a choice");
     run(client, "DROP TABLE IF EXISTS t").await;
     run(client, &format!("CREATE TABLE t (id INTEGER NOT NULL, {}) {index}", definitions.join(", "))).await;
@@ -69,7 +71,8 @@ async fn fill(client: &Client, rng: &mut StdRng, columns: &[random::Column]) {
 async fn random_queries_agree_with_the_reference() {
     let daemon = Daemon::with_amps(2);
     let client = daemon.connect().await;
-    let seeds = std::env::var("AMPDB_TEST_SEEDS").map_or(6, |seeds| seeds.parse().expect("a number of seeds"));
+    let seeds =
+        std::env::var("AMPDB_TEST_SEEDS").map_or(6, |seeds| seeds.parse().expect("a number of seeds"));
     let (mut answered, mut overflowed) = (0, 0);
     for seed in 0..seeds {
         let rng = &mut StdRng::seed_from_u64(seed);
@@ -78,7 +81,10 @@ async fn random_queries_agree_with_the_reference() {
         for _ in 0..50 {
             let (select, rest) = random::Writer { rng, columns: &columns }.query();
             let sql = format!("{select} FROM t {rest}");
-            match (outcome(&client, &sql).await, outcome(&client, &format!("{select} FROM {FENCED} {rest}")).await) {
+            match (
+                outcome(&client, &sql).await,
+                outcome(&client, &format!("{select} FROM {FENCED} {rest}")).await,
+            ) {
                 (Ok(found), Ok(expected)) => {
                     assert_same(&found, &expected, &format!("seed {seed}: {sql}"));
                     answered += 1;
@@ -94,7 +100,8 @@ async fn random_queries_agree_with_the_reference() {
 }
 
 async fn numbers(client: &Client, definition: &str, count: i64, line: impl Fn(i64) -> String) {
-    run(client, &format!("CREATE TABLE t (id INTEGER NOT NULL, {definition}) UNIQUE PRIMARY INDEX (id)")).await;
+    run(client, &format!("CREATE TABLE t (id INTEGER NOT NULL, {definition}) UNIQUE PRIMARY INDEX (id)"))
+        .await;
     let text: String = (0..count).map(|id| format!("{id},{}\n", line(id))).collect();
     copy_in(client, "COPY t FROM STDIN (FORMAT csv)", text).await.expect("a load");
 }
@@ -103,12 +110,17 @@ async fn numbers(client: &Client, definition: &str, count: i64, line: impl Fn(i6
 async fn sums_widen_or_fail_and_never_wrap() {
     let daemon = Daemon::start();
     let client = daemon.connect().await;
-    numbers(&client, "big BIGINT, huge DECIMAL(38,0)", 1000, |id| format!("{},{}", i64::MAX - id % 2, "9".repeat(38))).await;
+    numbers(&client, "big BIGINT, huge DECIMAL(38,0)", 1000, |id| {
+        format!("{},{}", i64::MAX - id % 2, "9".repeat(38))
+    })
+    .await;
     let total = i128::from(i64::MAX) * 1000 - 500;
     assert_eq!(value(&client, "SELECT SUM(big) FROM t").await, total.to_string());
     let groups = rows(&client, "SELECT SUM(big) FROM t GROUP BY id % 100 ORDER BY id % 100 LIMIT 1").await;
     assert_eq!(groups, [(i128::from(i64::MAX) * 10).to_string()]);
-    for sql in ["SELECT SUM(huge) FROM t", "SELECT SUM(huge) FROM t GROUP BY id % 100", "SELECT MAX(big + 1) FROM t"] {
+    for sql in
+        ["SELECT SUM(huge) FROM t", "SELECT SUM(huge) FROM t GROUP BY id % 100", "SELECT MAX(big + 1) FROM t"]
+    {
         assert_eq!(error(&client, sql).await.code().code(), "22003", "{sql}");
     }
 }
@@ -117,7 +129,10 @@ async fn sums_widen_or_fail_and_never_wrap() {
 async fn rows_that_are_ruled_out_cause_no_error() {
     let daemon = Daemon::with_amps(1);
     let client = daemon.connect().await;
-    numbers(&client, "n INTEGER, word VARCHAR(5)", 3000, |id| ["0,x", "2,20", "2147483647,y"][id as usize % 3].into()).await;
+    numbers(&client, "n INTEGER, word VARCHAR(5)", 3000, |id| {
+        ["0,x", "2,20", "2147483647,y"][id as usize % 3].into()
+    })
+    .await;
     for (sql, expected) in [
         ("SELECT SUM(10 / n) FROM t WHERE n <> 0", "5000"),
         ("SELECT SUM(n + 1) FROM t WHERE n < 5", "4000"),
@@ -135,7 +150,8 @@ async fn groups_are_right_when_nearly_every_row_has_its_own() {
     let daemon = Daemon::with_amps(1);
     let client = daemon.connect().await;
     numbers(&client, "k BIGINT", 200_000, |id| (id % 190_000 * 1_000_003).to_string()).await;
-    let sql = "SELECT n, COUNT(*) FROM (SELECT k, COUNT(*) AS n FROM t GROUP BY k) AS g GROUP BY n ORDER BY n";
+    let sql =
+        "SELECT n, COUNT(*) FROM (SELECT k, COUNT(*) AS n FROM t GROUP BY k) AS g GROUP BY n ORDER BY n";
     assert_eq!(rows(&client, sql).await, ["1|180000", "2|10000"]);
 }
 
@@ -146,8 +162,14 @@ async fn a_range_of_hash_buckets_has_just_its_rows() {
     numbers(&client, "n INTEGER", 40_000, |id| (id + 1).to_string()).await;
     for test in ["< 700", "BETWEEN 20000 AND 45000", "> 65000", "> 70000", ">= -5"] {
         for column in ["id", "n"] {
-            let sql = |table| format!("SELECT COUNT(*), SUM(n) FROM {table} WHERE HASHBUCKET(HASHROW({column})) {test}");
-            assert_eq!(value(&client, &sql("t")).await, value(&client, &sql(FENCED)).await, "{column} {test}");
+            let sql = |table| {
+                format!("SELECT COUNT(*), SUM(n) FROM {table} WHERE HASHBUCKET(HASHROW({column})) {test}")
+            };
+            assert_eq!(
+                value(&client, &sql("t")).await,
+                value(&client, &sql(FENCED)).await,
+                "{column} {test}"
+            );
         }
     }
 }

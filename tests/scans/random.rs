@@ -48,7 +48,8 @@ impl Column {
     pub fn new(rng: &mut StdRng, name: String, kind: Kind) -> Column {
         let (sql_type, draw): (String, Box<dyn Fn(&mut StdRng) -> String>) = match kind {
             Kind::Integer => {
-                let (name, bits) = pick(rng, &[("BYTEINT", 7), ("SMALLINT", 15), ("INTEGER", 31), ("BIGINT", 63)]);
+                let (name, bits) =
+                    pick(rng, &[("BYTEINT", 7), ("SMALLINT", 15), ("INTEGER", 31), ("BIGINT", 63)]);
                 let range = window(rng, -(1 << bits), (1 << bits) - 1);
                 (name.into(), Box::new(move |rng| between(rng, range).to_string()))
             }
@@ -57,7 +58,10 @@ impl Column {
                 // Whether a sum passes 38 digits on its way must not depend on the order of the rows.
                 let limit = 10i128.pow(precision.min(32)) - 1;
                 let range = window(rng, -limit, limit);
-                (format!("DECIMAL({precision},{scale})"), Box::new(move |rng| decimal(between(rng, range), scale)))
+                (
+                    format!("DECIMAL({precision},{scale})"),
+                    Box::new(move |rng| decimal(between(rng, range), scale)),
+                )
             }
             Kind::Float => {
                 // Quarters add up exactly in any order.
@@ -69,7 +73,8 @@ impl Column {
                 (pick(rng, &["FLOAT", "FLOAT", "REAL"]).into(), Box::new(draw))
             }
             Kind::Text => {
-                let (words, suffixes) = pick(rng, &[(1, 0), (3, 0), (10, 0), (10, 6), (10, 100), (10, 1_000_000)]);
+                let (words, suffixes) =
+                    pick(rng, &[(1, 0), (3, 0), (10, 0), (10, 6), (10, 100), (10, 1_000_000)]);
                 let draw = move |rng: &mut StdRng| match rng.random_range(0..=suffixes) {
                     0 => pick(rng, &WORDS[..words]).into(),
                     n if n % 16 == 0 => pick(rng, &WORDS).into(),
@@ -104,7 +109,10 @@ impl Column {
 
 pub fn columns(rng: &mut StdRng) -> Vec<Column> {
     use Kind::*;
-    let kinds = [Integer, Integer, Integer, Integer, Decimal, Decimal, Float, Float, Text, Text, Date, Timestamp, Boolean];
+    let kinds = [
+        Integer, Integer, Integer, Integer, Decimal, Decimal, Float, Float, Text, Text, Date, Timestamp,
+        Boolean,
+    ];
     kinds.into_iter().enumerate().map(|(i, kind)| Column::new(rng, format!("c{i}"), kind)).collect()
 }
 
@@ -155,11 +163,13 @@ impl<'a> Writer<'a> {
             2 => format!("{name} {not}BETWEEN {} AND {}", column.literal(self.rng), column.literal(self.rng)),
             3 => format!("{name} IS {not}NULL"),
             4 => {
-                let list: Vec<_> = (0..pick(self.rng, &[2, 5, 30])).map(|_| column.literal(self.rng)).collect();
+                let list: Vec<_> =
+                    (0..pick(self.rng, &[2, 5, 30])).map(|_| column.literal(self.rng)).collect();
                 format!("{name} {not}IN ({}{})", list.join(", "), pick(self.rng, &["", "", "", ", NULL"]))
             }
             5 => {
-                let patterns = ["re%", "%ed", "%re%", "%e%e%", "r%1%n", "%", "r_d%", "%é", "a\\%b%", "red%red", "%dr%"];
+                let patterns =
+                    ["re%", "%ed", "%re%", "%e%e%", "r%1%n", "%", "r_d%", "%é", "a\\%b%", "red%red", "%dr%"];
                 format!("{} {not}LIKE '{}'", self.name(&[Kind::Text]), pick(self.rng, &patterns))
             }
             6 => format!("{name} {operator} {}", self.name(&[column.kind])),
@@ -177,7 +187,11 @@ impl<'a> Writer<'a> {
             0 => format!("({} % {divisor})", self.name(&[Kind::Integer])),
             1 => format!("({} / {divisor})", self.name(&[Kind::Integer])),
             2 => format!("CHAR_LENGTH({})", self.name(&[Kind::Text])),
-            3 => format!("EXTRACT({} FROM {})", pick(self.rng, &["HOUR", "MINUTE"]), self.name(&[Kind::Timestamp])),
+            3 => format!(
+                "EXTRACT({} FROM {})",
+                pick(self.rng, &["HOUR", "MINUTE"]),
+                self.name(&[Kind::Timestamp])
+            ),
             _ => {
                 let part = pick(self.rng, &["YEAR", "MONTH", "DAY"]);
                 format!("EXTRACT({part} FROM {})", self.name(&[Kind::Date, Kind::Timestamp]))
@@ -188,7 +202,9 @@ impl<'a> Writer<'a> {
     fn key(&mut self) -> String {
         match self.rng.random_range(0..10) {
             0 | 1 => self.derived(),
-            2 => format!("CASE WHEN {} THEN 'yes' WHEN {} THEN 'no' END", self.predicate(1), self.predicate(0)),
+            2 => {
+                format!("CASE WHEN {} THEN 'yes' WHEN {} THEN 'no' END", self.predicate(1), self.predicate(0))
+            }
             3 => format!("UPPER({})", self.name(&[Kind::Text])),
             4 => format!("({})", self.predicate(1)),
             _ => self.name(&[]).into(),
@@ -208,16 +224,23 @@ impl<'a> Writer<'a> {
 
     /// A query, in two parts to put the table between.
     pub fn query(&mut self) -> (String, String) {
-        let filter = if self.rng.random_bool(0.7) { format!("WHERE {}", self.predicate(2)) } else { String::new() };
+        let filter =
+            if self.rng.random_bool(0.7) { format!("WHERE {}", self.predicate(2)) } else { String::new() };
         if self.rng.random_ratio(1, 6) {
             let (key, count) = (self.key(), pick(self.rng, &[1, 10, 500]));
             let order = pick(self.rng, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
-            return (format!("SELECT id, {}", self.name(&[])), format!("{filter} ORDER BY {key} {order}, id LIMIT {count}"));
+            return (
+                format!("SELECT id, {}", self.name(&[])),
+                format!("{filter} ORDER BY {key} {order}, id LIMIT {count}"),
+            );
         }
-        let keys: Vec<_> = (0..pick(self.rng, &[0, 0, 1, 1, 1, 2, 3])).map(|i| format!("{} AS k{i}", self.key())).collect();
-        let aggregates: Vec<_> = (0..pick(self.rng, &[1, 2, 3])).map(|i| format!("{} AS a{i}", self.aggregate())).collect();
+        let keys: Vec<_> =
+            (0..pick(self.rng, &[0, 0, 1, 1, 1, 2, 3])).map(|i| format!("{} AS k{i}", self.key())).collect();
+        let aggregates: Vec<_> =
+            (0..pick(self.rng, &[1, 2, 3])).map(|i| format!("{} AS a{i}", self.aggregate())).collect();
         let places: Vec<_> = (1..=keys.len()).map(|place| place.to_string()).collect();
-        let grouping = if keys.is_empty() { String::new() } else { format!("GROUP BY {}", places.join(", ")) };
+        let grouping =
+            if keys.is_empty() { String::new() } else { format!("GROUP BY {}", places.join(", ")) };
         (format!("SELECT {}", [keys, aggregates].concat().join(", ")), format!("{filter} {grouping}"))
     }
 }

@@ -95,9 +95,10 @@ fn word_ranks(words: Slice) -> Buffer<i64> {
     match words {
         Slice::Bytes { offsets, data } => Buffer::collect(offsets.windows(2).map(|ends| {
             let (start, len) = (ends[0] as usize, (ends[1] - ends[0]).min(8) as u32);
-            let first = data[start..].first_chunk().copied().unwrap_or_else(|| {
-                std::array::from_fn(|i| data.get(start + i).copied().unwrap_or(0))
-            });
+            let first = data[start..]
+                .first_chunk()
+                .copied()
+                .unwrap_or_else(|| std::array::from_fn(|i| data.get(start + i).copied().unwrap_or(0)));
             (u64::from_be_bytes(first) & !u64::MAX.unbounded_shr(len * 8)) as i64 ^ i64::MIN
         })),
         Slice::I128(values) => {

@@ -31,7 +31,8 @@ impl Filter {
             // Two ends of a range become one test.
             match conjuncts.iter_mut().find(|other| column(id).is_some() && column(**other) == column(id)) {
                 Some(other) => {
-                    let both = BinaryExpr::new(program.expression(*other).clone(), Operator::And, filter.clone());
+                    let both =
+                        BinaryExpr::new(program.expression(*other).clone(), Operator::And, filter.clone());
                     *other = program.add(&(Arc::new(both) as Expression))?;
                 }
                 None => conjuncts.push(id),
@@ -97,11 +98,17 @@ impl Filter {
 
 fn is_own_bucket(expression: &Expression, table: &Table, columns: &[usize]) -> bool {
     fn arguments<'a>(expression: &'a Expression, function: &str) -> Option<&'a [Expression]> {
-        expression.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == function).map(|call| call.args())
+        expression
+            .downcast_ref::<ScalarFunctionExpr>()
+            .filter(|call| call.name() == function)
+            .map(|call| call.args())
     }
     let widened = expression.downcast_ref::<CastExpr>().filter(|cast| cast.cast_type().is_integer());
-    let Some([hash]) = arguments(widened.map_or(expression, CastExpr::expr), "hashbucket") else { return false };
-    let position = |argument: &Expression| argument.downcast_ref::<Column>().map(|column| columns[column.index()]);
+    let Some([hash]) = arguments(widened.map_or(expression, CastExpr::expr), "hashbucket") else {
+        return false;
+    };
+    let position =
+        |argument: &Expression| argument.downcast_ref::<Column>().map(|column| columns[column.index()]);
     !table.primary_index.is_empty()
         && arguments(hash, "hashrow")
             .is_some_and(|key| key.iter().map(position).eq(table.primary_index.iter().copied().map(Some)))

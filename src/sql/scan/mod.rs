@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ampdb_engine::{Interrupt, PageBounds, Scan, ScanSpec, Snapshot};
-use ampdb_rows::{Code, Error, Result, Table};
+use ampdb_rows::{Error, Result, Table};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
@@ -94,15 +94,19 @@ impl Pages {
         let Request { snapshot, table, columns, .. } = request;
         let filter = Filter::new(&mut program, &request.filters)?;
         let stored: Vec<_> = columns.iter().copied().filter(|&column| column < table.columns.len()).collect();
-        let places: Vec<_> = columns.iter().map(|column| stored.iter().position(|other| other == column)).collect();
+        let places: Vec<_> =
+            columns.iter().map(|column| stored.iter().position(|other| other == column)).collect();
 
         let ranges = filter.column_ranges(&program).into_iter();
         let ranges: Vec<_> = ranges.filter_map(|(column, range)| Some((places[column]?, range))).collect();
         let keep = move |page: &PageBounds| {
             let overlaps = |(min, max): (i128, i128), range: &RangeInclusive<i64>| {
-                min.min(i64::MAX.into()) <= (*range.end()).into() && max.max(i64::MIN.into()) >= (*range.start()).into()
+                min.min(i64::MAX.into()) <= (*range.end()).into()
+                    && max.max(i64::MIN.into()) >= (*range.start()).into()
             };
-            ranges.iter().all(|(place, range)| page.get(*place).is_none_or(|bounds| overlaps(bounds, range)))
+            ranges
+                .iter()
+                .all(|(place, range)| page.column(*place).is_none_or(|bounds| overlaps(bounds, range)))
         };
         let scan = filter.narrow_hashes(&program, table, columns, request.hashes.clone()).map(|hashes| {
             let row_ids = places.contains(&None);
@@ -113,7 +117,10 @@ impl Pages {
     }
 
     /// Filters the next page and gives it to `consume`. Returns `None` after the last page.
-    async fn next<T>(&mut self, consume: impl FnOnce(&Program, &mut Selection) -> Result<T>) -> Result<Option<T>> {
+    async fn next<T>(
+        &mut self,
+        consume: impl FnOnce(&Program, &mut Selection) -> Result<T>,
+    ) -> Result<Option<T>> {
         ampdb_bynet::yield_if_needed().await;
         self.interrupt.check()?;
         let Some(scan) = &mut self.scan else { return Ok(None) };
@@ -146,7 +153,9 @@ impl Projection {
             selection.compact();
             let arrays = self.output.iter().map(|&column| selection.array(column)).collect();
             let options = RecordBatchOptions::new().with_row_count(Some(selection.count()));
-            RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).map(Some).map_err(error_of)
+            RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)
+                .map(Some)
+                .map_err(error_of)
         };
         while let Some(batch) = self.pages.next(&mut project).await? {
             if batch.is_some() {
@@ -169,7 +178,8 @@ impl Grouping {
                 ampdb_bynet::yield_if_needed().await;
                 return Ok(Some(batch));
             }
-            if self.pages.next(|program, selection| self.aggregation.add(program, selection)).await?.is_none() {
+            if self.pages.next(|program, selection| self.aggregation.add(program, selection)).await?.is_none()
+            {
                 self.aggregation.finish();
                 return self.aggregation.next_batch();
             }
@@ -177,10 +187,6 @@ impl Grouping {
     }
 }
 
-/// The error of ours that DataFusion is carrying, if it is.
-pub fn error_of(error: impl Into<DataFusionError>) -> Error {
-    let error = error.into();
-    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    let ours = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
-    ours.unwrap_or_else(|| Error::new(Code::BadValue, "cannot evaluate an expression").with_source(error))
+fn error_of(error: impl Into<DataFusionError>) -> Error {
+    crate::query::error_of(error.into())
 }

@@ -6,10 +6,10 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use ampdb_rows::Slice;
+use ampdb_storage::{Chunk, Page, Strings, Values};
 use arrow::array::{ArrayRef, UInt64Array};
 use arrow::datatypes::{DataType, SchemaRef};
-use ampdb_rows::Slice;
-use ampdb_storage::page::{self, Chunk, Page, Strings, Values};
 
 use super::expression::NodeId;
 use super::unpack;
@@ -54,7 +54,8 @@ impl<'a> Selection<'a> {
     /// The page's live rows.
     pub fn new(columns: &'a Columns, page: &'a Page) -> Self {
         let count = page.rows();
-        let mut selection = Self { columns, page, rows: None, mask: None, count, remembered: RefCell::default() };
+        let mut selection =
+            Self { columns, page, rows: None, mask: None, count, remembered: RefCell::default() };
         if let Some(dead) = page.dead() {
             selection.keep(Mask::from_bits(bytemuck::cast_slice(dead), count).not());
         }
@@ -165,7 +166,10 @@ impl<'a> Selection<'a> {
                 if count > self.len().max(64) {
                     return None;
                 }
-                Data::Coded { codes: integers(codes, (0, count as i64 - 1)), words: self.columns.dictionary(column, words) }
+                Data::Coded {
+                    codes: integers(codes, (0, count as i64 - 1)),
+                    words: self.columns.dictionary(column, words),
+                }
             }
             Values::Strings(_) => return None,
         };
@@ -176,11 +180,15 @@ impl<'a> Selection<'a> {
     pub fn array(&self, column: usize) -> ArrayRef {
         let Some(chunk) = self.chunk(column) else {
             return Arc::new(match self.rows() {
-                Some(rows) => UInt64Array::from_iter_values(rows.iter().map(|&row| self.page.row_id(row as usize).0)),
+                Some(rows) => {
+                    UInt64Array::from_iter_values(rows.iter().map(|&row| self.page.row_id(row as usize).0))
+                }
                 None => self.page.row_ids().into(),
             });
         };
-        let rows = self.rows().map_or(page::Selection::Range(0..self.page.rows()), page::Selection::Rows);
+        let rows = self
+            .rows()
+            .map_or(ampdb_storage::Selection::Range(0..self.page.rows()), ampdb_storage::Selection::Rows);
         chunk.to_arrow(self.columns.schema.field(column).data_type(), rows)
     }
 }

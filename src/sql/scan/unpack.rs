@@ -1,6 +1,6 @@
 //! Unpacks bit-packed values into lanes: those of a page's first `len` rows, or of just some `rows`.
 
-use ampdb_storage::page::{BLOCK, Packed};
+use ampdb_storage::{BLOCK, Packed};
 use multiversion::multiversion;
 
 use super::vector::kernels::{gather, map, zip};

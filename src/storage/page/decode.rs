@@ -128,6 +128,13 @@ impl Chunk {
     }
 }
 
+impl Strings<'_> {
+    /// All of them, as an array of text or bytes.
+    pub fn to_arrow(self, data_type: &DataType) -> ArrayRef {
+        string_array(data_type, copy_strings(self, Selection::Range(0..self.offsets().len() - 1)), None)
+    }
+}
+
 fn copy_strings(strings: Strings<'_>, selection: Selection<'_>) -> (OffsetBuffer<i32>, Buffer) {
     match selection {
         Selection::Range(range) => {

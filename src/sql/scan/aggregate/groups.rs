@@ -73,7 +73,10 @@ impl Digit {
 
 enum Index {
     /// Slot 0 is for rejected rows. A slot holds its group, or 0 if it has none yet.
-    Direct { digits: Vec<Digit>, slots: Vec<i32> },
+    Direct {
+        digits: Vec<Digit>,
+        slots: Vec<i32>,
+    },
     Hashed(Table),
     /// Grouping would hardly shrink the input, so each row is a group.
     None,
@@ -128,8 +131,13 @@ impl Groups {
     }
 
     /// One key of the groups in a range, which counts from 0.
-    pub fn key(&self, key: usize, groups: std::ops::Range<usize>) -> impl ExactSizeIterator<Item = Option<i64>> + Clone {
-        let records = self.records[groups.start * self.width..groups.end * self.width].chunks_exact(self.width);
+    pub fn key(
+        &self,
+        key: usize,
+        groups: std::ops::Range<usize>,
+    ) -> impl ExactSizeIterator<Item = Option<i64>> + Clone {
+        let records =
+            self.records[groups.start * self.width..groups.end * self.width].chunks_exact(self.width);
         records.map(move |record| (record[record.len() - 1] >> key & 1 == 0).then_some(record[key]))
     }
 
@@ -150,8 +158,11 @@ impl Groups {
         let numbers = slot_numbers(digits, keys, len);
         if numbers.max > FEW_SLOTS as i64 {
             let numbers = numbers.to_narrow();
-            let numbers = mask.map_or(numbers.clone(), |mask| zip(&numbers, mask, |n, set| n & i32::from(set as i8)));
-            return Assignment::Numbered(Buffer::collect(numbers.iter().map(|&slot| group_in(slot as usize))));
+            let numbers =
+                mask.map_or(numbers.clone(), |mask| zip(&numbers, mask, |n, set| n & i32::from(set as i8)));
+            return Assignment::Numbered(Buffer::collect(
+                numbers.iter().map(|&slot| group_in(slot as usize)),
+            ));
         }
 
         let tags = match (numbers.as_constant(), mask) {
@@ -175,9 +186,11 @@ impl Groups {
             return;
         }
         let roomy = slots.len() as u64 > LEAST_SLOT_LIMIT;
-        let wider = keys.iter().enumerate().map(|(i, key)| Digit::covering(key, digits.get(i).copied(), roomy));
+        let wider =
+            keys.iter().enumerate().map(|(i, key)| Digit::covering(key, digits.get(i).copied(), roomy));
         let layout = wider.collect::<Option<Vec<_>>>().and_then(|digits| {
-            let slots = digits.iter().try_fold(1u64, |slots, digit| slots.checked_mul(digit.radix() as u64))?;
+            let slots =
+                digits.iter().try_fold(1u64, |slots, digit| slots.checked_mul(digit.radix() as u64))?;
             (slots <= self.slot_limit).then_some((digits, slots as usize + 1))
         });
         let records = self.records.chunks_exact(self.width);
@@ -190,7 +203,8 @@ impl Groups {
                 Index::Direct { digits, slots }
             }
             None => {
-                let hashes = records.map(|record| finish(record.iter().fold(self.seed, |hash, &word| mix(hash, word))));
+                let hashes = records
+                    .map(|record| finish(record.iter().fold(self.seed, |hash, &word| mix(hash, word))));
                 let mut table = Table::default();
                 table.number(&hashes.collect::<Vec<_>>(), |_, _| false);
                 Index::Hashed(table)
@@ -207,13 +221,17 @@ fn slot_numbers(digits: &[Digit], keys: &[Key], len: usize) -> Integers {
         let min = (values.min - digit.low) * weight;
         let part = match valid {
             None if values.min == values.max => Integers::constant(len, min),
-            None if (low, step) == (0, 1) => Integers::narrow(values.to_narrow(), min, values.max - digit.low),
+            None if (low, step) == (0, 1) => {
+                Integers::narrow(values.to_narrow(), min, values.max - digit.low)
+            }
             None => {
                 let lanes = map(&values.to_narrow(), move |value| value.wrapping_sub(low).wrapping_mul(step));
                 Integers::narrow(lanes, min, (values.max - digit.low) * weight)
             }
             Some(valid) => {
-                let part = move |value: i32, set| if set != 0 { value.wrapping_sub(low) } else { null }.wrapping_mul(step);
+                let part = move |value: i32, set| {
+                    if set != 0 { value.wrapping_sub(low) } else { null }.wrapping_mul(step)
+                };
                 Integers::narrow(zip(&values.to_narrow(), valid, part), min, digit.values * weight)
             }
         };
@@ -284,10 +302,13 @@ fn number(
     let words: Vec<&[i64]> = words.iter().map(|values| &values[..]).collect();
     let (width, rows) = (words.len(), words[0].len());
     let numbers = if let Some(table) = table {
-        let hashes = words.iter().fold(Buffer::filled(rows, seed), |hashes, values| zip(&hashes, values, mix));
+        let hashes =
+            words.iter().fold(Buffer::filled(rows, seed), |hashes, values| zip(&hashes, values, mix));
         let numbers = table.number(&map(&hashes, finish), |row, number| match (number, &words[..]) {
             (Some(number), [key, nulls]) => records[number * 2..][..2] == [key[row], nulls[row]],
-            (Some(number), _) => records[number * width..].iter().zip(&words).all(|(&word, values)| word == values[row]),
+            (Some(number), _) => {
+                records[number * width..].iter().zip(&words).all(|(&word, values)| word == values[row])
+            }
             (None, _) => {
                 records.extend(words.iter().map(|values| values[row]));
                 true

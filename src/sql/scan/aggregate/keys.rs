@@ -44,10 +44,13 @@ impl KeyCodec {
                 }
             }
             (Some(interner), Data::Integers(values)) => {
-                let words = to_array(&self.data_type, values.to_wide().iter().copied(), None).map_err(error_of)?;
+                let words =
+                    to_array(&self.data_type, values.to_wide().iter().copied(), None).map_err(error_of)?;
                 numbered(intern(interner, &words), interner)
             }
-            _ => vector.ordinals().ok_or_else(|| Error::new(Code::Internal, "a group key does not fit its type"))?,
+            _ => vector
+                .ordinals()
+                .ok_or_else(|| Error::new(Code::Internal, "a group key does not fit its type"))?,
         };
         Ok(Key { values, valid: vector.valid })
     }
@@ -63,7 +66,8 @@ impl KeyCodec {
             let values = words.map(|word| word.map(bytemuck::pod_read_unaligned::<i128>));
             return Ok(Arc::new(Decimal128Array::from_iter(values).with_data_type(self.data_type.clone())));
         }
-        let mut builder = BinaryBuilder::with_capacity(words.len(), words.clone().flatten().map(<[u8]>::len).sum());
+        let mut builder =
+            BinaryBuilder::with_capacity(words.len(), words.clone().flatten().map(<[u8]>::len).sum());
         builder.extend(words);
         Ok(match self.data_type {
             DataType::Utf8 => Arc::new(StringArray::try_from_binary(builder.finish()).map_err(error_of)?),

@@ -54,7 +54,8 @@ impl Aggregate {
                 exact && scale(argument).is_some() && scale(argument) == scale(&self.result)
             }
             Function::Min | Function::Max => {
-                argument == &self.result && matches!(Class::of(argument), Class::Integer | Class::Float | Class::Boolean)
+                argument == &self.result
+                    && matches!(Class::of(argument), Class::Integer | Class::Float | Class::Boolean)
             }
         }
     }
@@ -118,7 +119,8 @@ impl Aggregation {
             types.push(aggregate.result.clone());
         }
 
-        let fields = types.into_iter().enumerate().map(|(i, data_type)| Field::new(format!("c{i}"), data_type, true));
+        let fields =
+            types.into_iter().enumerate().map(|(i, data_type)| Field::new(format!("c{i}"), data_type, true));
         Some(Self {
             state: State { codecs, groups: Groups::new(keys.len(), 0), rows: Vec::new(), totals },
             keys,
@@ -165,7 +167,8 @@ impl Aggregation {
     /// The keys, then the arguments.
     fn evaluate(&mut self, program: &Program, selection: &mut Selection) -> Result<Vec<Vector>> {
         let keys = self.keys.iter().map(|&key| (key, true));
-        let arguments = self.arguments.iter().zip(&self.state.totals).map(|(&id, totals)| (id, totals.wants_values()));
+        let arguments =
+            self.arguments.iter().zip(&self.state.totals).map(|(&id, totals)| (id, totals.wants_values()));
         let nodes = keys.chain(arguments);
         let native = |(id, wants_values), selection: &Selection| {
             if wants_values {
@@ -199,7 +202,10 @@ impl Aggregation {
             self.grouping_pays = Some(seen * seen / (2.0 * repeats) < all_rows / 2.0);
         }
         let key_bytes: usize = codecs.iter().map(KeyCodec::bytes).sum();
-        let bytes = key_bytes + groups.bytes() + size_of_val(&rows[..]) + totals.iter().map(Totals::bytes).sum::<usize>();
+        let bytes = key_bytes
+            + groups.bytes()
+            + size_of_val(&rows[..])
+            + totals.iter().map(Totals::bytes).sum::<usize>();
         self.grouping_pays == Some(false)
             || groups.len() > MOST_GROUPS
             || key_bytes > MOST_KEY_BYTES
@@ -223,9 +229,11 @@ impl Aggregation {
         }
         self.handed_over = Some(end);
         let keys = codecs.iter().enumerate().map(|(i, codec)| codec.decode(groups.key(i, start..end)));
-        let results = self.outputs.iter().zip(&self.schema.fields()[codecs.len()..]).map(|(&(function, place), field)| {
-            totals[place].finish(function, field.data_type(), rows, start + 1..end + 1)
-        });
+        let results = self.outputs.iter().zip(&self.schema.fields()[codecs.len()..]).map(
+            |(&(function, place), field)| {
+                totals[place].finish(function, field.data_type(), rows, start + 1..end + 1)
+            },
+        );
         let columns = keys.chain(results).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(end - start));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map(Some).map_err(error_of)

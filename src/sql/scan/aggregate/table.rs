@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use ampdb_storage::page::prefetch;
+use ampdb_storage::prefetch;
 use foldhash::fast::RandomState;
 
 use crate::scan::vector::Buffer;
@@ -26,7 +26,11 @@ impl Table {
     /// Numbers the keys with these hashes. `resolve(i, Some(n))` returns whether key `i` is the one
     /// numbered `n`, and `resolve(i, None)` stores it under the next number.
     #[inline]
-    pub fn number(&mut self, hashes: &[u32], mut resolve: impl FnMut(usize, Option<usize>) -> bool) -> Buffer<i32> {
+    pub fn number(
+        &mut self,
+        hashes: &[u32],
+        mut resolve: impl FnMut(usize, Option<usize>) -> bool,
+    ) -> Buffer<i32> {
         self.reserve(hashes.len());
         let (entries, len) = (&mut self.entries[..], &mut self.len);
         let last = entries.len() - 1;

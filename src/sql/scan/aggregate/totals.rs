@@ -75,7 +75,12 @@ impl Totals {
     }
 
     pub fn emptied(&self) -> Self {
-        Self { wants_sum: self.wants_sum, wants_min: self.wants_min, wants_max: self.wants_max, ..Self::default() }
+        Self {
+            wants_sum: self.wants_sum,
+            wants_min: self.wants_min,
+            wants_max: self.wants_max,
+            ..Self::default()
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -112,14 +117,17 @@ impl Totals {
                 Data::Floats(values) => self.add_floats(values, assignment, groups),
                 Data::Coded { codes, words } => {
                     let words = words.as_primitive::<Decimal128Type>().values();
-                    let values = codes.to_narrow().iter().map(|&code| words[code as usize]).collect::<Vec<_>>();
+                    let values =
+                        codes.to_narrow().iter().map(|&code| words[code as usize]).collect::<Vec<_>>();
                     self.add_long(values.into_iter(), assignment, groups)?;
                 }
                 Data::Booleans(_) => unreachable!("booleans are not summed"),
             }
         }
         if self.wants_min || self.wants_max {
-            let values = vector.ordinals().ok_or_else(|| Error::new(Code::Internal, "a value does not fit its type"))?;
+            let values = vector
+                .ordinals()
+                .ok_or_else(|| Error::new(Code::Internal, "a value does not fit its type"))?;
             if self.wants_min {
                 least(sized(&mut self.min, groups, i64::MAX), &values, 0, assignment);
             }
@@ -142,17 +150,27 @@ impl Totals {
             Assignment::Numbered(numbers) => {
                 let bound = self.short_bound + u128::from(values.magnitude()) * numbers.len() as u128;
                 if bound > i64::MAX as u128 {
-                    return self.add_long(values.to_wide().iter().map(|&value| value.into()), assignment, groups);
+                    return self.add_long(
+                        values.to_wide().iter().map(|&value| value.into()),
+                        assignment,
+                        groups,
+                    );
                 }
                 self.short_bound = bound;
                 let short = sized(&mut self.short, groups, 0);
-                for_lanes!(values, |values| scatter(short, numbers, &values, |sum, value| *sum += widen(value)));
+                for_lanes!(values, |values| scatter(short, numbers, &values, |sum, value| *sum +=
+                    widen(value)));
             }
         }
         Ok(())
     }
 
-    fn add_long(&mut self, values: impl Iterator<Item = i128>, assignment: &Assignment, groups: usize) -> Result<()> {
+    fn add_long(
+        &mut self,
+        values: impl Iterator<Item = i128>,
+        assignment: &Assignment,
+        groups: usize,
+    ) -> Result<()> {
         let numbers = match assignment {
             Assignment::Numbered(numbers) => numbers.clone(),
             Assignment::Tagged { tags, members } => {
@@ -179,11 +197,23 @@ impl Totals {
     }
 
     /// The function's result for a range of groups, given every group's count of rows.
-    pub fn finish(&self, function: Function, result: &DataType, rows: &[i64], groups: Range<usize>) -> Result<ArrayRef> {
-        fn entries<T: Copy>(all: &[T], groups: &Range<usize>, initial: T) -> impl ExactSizeIterator<Item = T> {
+    pub fn finish(
+        &self,
+        function: Function,
+        result: &DataType,
+        rows: &[i64],
+        groups: Range<usize>,
+    ) -> Result<ArrayRef> {
+        fn entries<T: Copy>(
+            all: &[T],
+            groups: &Range<usize>,
+            initial: T,
+        ) -> impl ExactSizeIterator<Item = T> {
             groups.clone().map(move |group| all.get(group).copied().unwrap_or(initial))
         }
-        let counts = || entries(rows, &groups, 0).zip(entries(&self.nulls, &groups, 0)).map(|(all, nulls)| all - nulls);
+        let counts = || {
+            entries(rows, &groups, 0).zip(entries(&self.nulls, &groups, 0)).map(|(all, nulls)| all - nulls)
+        };
         let nulls = (!self.nulls.is_empty()).then(|| counts().map(|count| count > 0).collect::<NullBuffer>());
         let exact = || {
             let parts = entries(&self.long, &groups, 0).zip(entries(&self.short, &groups, 0));
@@ -191,10 +221,11 @@ impl Totals {
         };
         Ok(match (function, result) {
             (Function::Count, _) => Arc::new(Int64Array::from_iter_values(counts())),
-            (Function::Min, _) => to_array(result, entries(&self.min, &groups, 0), nulls).map_err(error_of)?,
-            (Function::Max, _) => {
-                to_array(result, entries(&self.max, &groups, 0).map(|value| !value), nulls).map_err(error_of)?
+            (Function::Min, _) => {
+                to_array(result, entries(&self.min, &groups, 0), nulls).map_err(error_of)?
             }
+            (Function::Max, _) => to_array(result, entries(&self.max, &groups, 0).map(|value| !value), nulls)
+                .map_err(error_of)?,
             (Function::Sum, DataType::Float64) => {
                 Arc::new(Float64Array::new(entries(&self.floats, &groups, 0.0).collect(), nulls))
             }
@@ -224,9 +255,15 @@ fn sum_tagged(values: &Integers, tags: &[u8], member: &Member) -> i128 {
         Lanes::Narrow(lanes) if narrow_run >= SHORTEST_NARROW_RUN => {
             let run = 1 << narrow_run.ilog2();
             let add = move |sum: i32, value, t| sum.wrapping_add(if t == tag { value } else { 0 });
-            lanes.chunks(run).zip(tags.chunks(run)).map(|(lanes, tags)| i128::from(fold_zip(lanes, tags, 0, add))).sum()
+            lanes
+                .chunks(run)
+                .zip(tags.chunks(run))
+                .map(|(lanes, tags)| i128::from(fold_zip(lanes, tags, 0, add)))
+                .sum()
         }
-        Lanes::Narrow(lanes) => fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value.into(), t)).into(),
+        Lanes::Narrow(lanes) => {
+            fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value.into(), t)).into()
+        }
         Lanes::Wide(lanes) if values.magnitude() < i64::MAX as u64 / lanes.len() as u64 => {
             fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value, t)).into()
         }
@@ -254,7 +291,9 @@ fn least(entries: &mut [i64], values: &Integers, flip: i32, assignment: &Assignm
                 }
                 entries[group] = entries[group].min(match values.lanes() {
                     Lanes::Narrow(lanes) => {
-                        let lower = move |min: i32, value: i32, t| min.min(if t == tag { value ^ flip } else { worst as i32 });
+                        let lower = move |min: i32, value: i32, t| {
+                            min.min(if t == tag { value ^ flip } else { worst as i32 })
+                        };
                         fold_zip(&lanes, tags, i32::MAX, lower).into()
                     }
                     Lanes::Wide(lanes) => fold_zip(&lanes, tags, i64::MAX, move |min, value, t| {

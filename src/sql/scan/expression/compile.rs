@@ -88,7 +88,8 @@ impl Program {
             self.in_list(list)
         } else if let Some(like) = expression.downcast_ref::<LikeExpr>() {
             let (input, pattern) = (self.child(like.expr())?, self.child(like.pattern())?);
-            let pattern = Pattern::like(self.text(pattern)?, like.negated()).filter(|_| !like.case_insensitive())?;
+            let pattern =
+                Pattern::like(self.text(pattern)?, like.negated()).filter(|_| !like.case_insensitive())?;
             Some(Operation::Matches { column: self.as_column(input)?, pattern: Box::new(pattern) })
         } else {
             self.case(expression.downcast_ref::<CaseExpr>()?, result)
@@ -107,7 +108,13 @@ impl Program {
         }
     }
 
-    fn binary(&mut self, operator: Operator, a: &Expression, b: &Expression, result: &DataType) -> Option<Operation> {
+    fn binary(
+        &mut self,
+        operator: Operator,
+        a: &Expression,
+        b: &Expression,
+        result: &DataType,
+    ) -> Option<Operation> {
         use Operator::*;
         let operands = [self.child(a)?, self.child(b)?];
         match operator {
@@ -139,7 +146,8 @@ impl Program {
             _ if result.is_integer() && types.iter().all(|operand| operand.is_integer()) => [0, 0],
             _ => return None,
         };
-        let operands = [(operands[0], 10i64.checked_pow(shifts[0])?), (operands[1], 10i64.checked_pow(shifts[1])?)];
+        let operands =
+            [(operands[0], 10i64.checked_pow(shifts[0])?), (operands[1], 10i64.checked_pow(shifts[1])?)];
         Some(Operation::Exact { operator, operands, limits: limits(result)? })
     }
 
@@ -181,7 +189,8 @@ impl Program {
             return None;
         }
         if list.negated() {
-            let plain = InListExpr::try_new(list.expr().clone(), list.list().to_vec(), false, &self.schema).ok()?;
+            let plain =
+                InListExpr::try_new(list.expr().clone(), list.list().to_vec(), false, &self.schema).ok()?;
             return Some(Operation::Not(self.child(&(Arc::new(plain) as Expression))?));
         }
         let mut ordinals = Vec::new();
@@ -199,7 +208,8 @@ impl Program {
                 Some(subject) => Arc::new(BinaryExpr::new(subject.clone(), Operator::Eq, when.clone())),
                 None => when.clone(),
             };
-            branches.push([self.child(&when)?, self.child(then).filter(|&then| self.data_type(then) == result)?]);
+            branches
+                .push([self.child(&when)?, self.child(then).filter(|&then| self.data_type(then) == result)?]);
         }
         let null: Expression = Arc::new(Literal::new(ScalarValue::try_from(result).ok()?));
         let otherwise = self.child(case.else_expr().unwrap_or(&null))?;
@@ -233,12 +243,15 @@ fn granule(expression: &Expression, schema: &Schema) -> i64 {
     let own = || {
         let call = expression.downcast_ref::<ScalarFunctionExpr>()?;
         let (part, input) = match (call.name(), call.args()) {
-            ("date_part" | "date_trunc", [part, input]) => (part.downcast_ref::<Literal>()?.value().try_as_str()??, input),
+            ("date_part" | "date_trunc", [part, input]) => {
+                (part.downcast_ref::<Literal>()?.value().try_as_str()??, input)
+            }
             ("checked_cast", [input]) if call.return_type() == &DataType::Date32 => ("day", input),
             _ => return None,
         };
         match schema.field(input.downcast_ref::<Column>()?.index()).data_type() {
-            DataType::Timestamp(TimeUnit::Microsecond, zone) if zone.as_deref().is_none_or(|zone| zone == ampdb_rows::UTC) => {}
+            DataType::Timestamp(TimeUnit::Microsecond, zone)
+                if zone.as_deref().is_none_or(|zone| zone == ampdb_rows::UTC) => {}
             _ => return None,
         }
         match part.to_ascii_lowercase().as_str() {
@@ -249,7 +262,8 @@ fn granule(expression: &Expression, schema: &Schema) -> i64 {
         }
     };
     // Each of these units divides the larger ones.
-    let finest = || expression.children().into_iter().map(|child| granule(child, schema)).min().unwrap_or(DAY);
+    let finest =
+        || expression.children().into_iter().map(|child| granule(child, schema)).min().unwrap_or(DAY);
     if expression.is::<Column>() { 1 } else { own().unwrap_or_else(finest) }
 }
 

@@ -6,7 +6,9 @@ use super::{NodeId, Operation, Program};
 use crate::scan::selection::Selection;
 use crate::scan::vector::kernels::{fold, map, zip};
 use crate::scan::vector::mask::byte;
-use crate::scan::vector::{ANY, Buffer, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen};
+use crate::scan::vector::{
+    ANY, Buffer, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen,
+};
 
 impl Program {
     /// The node's value in each of the selection's lanes, or `None` if it is left to DataFusion.
@@ -14,7 +16,8 @@ impl Program {
         let node = &self.nodes[id.0];
         let operate = || self.operate(&node.operation, selection);
         let look_up = || node.lookup.as_ref()?.apply(&node.expression, &self.schema, selection);
-        let compute = || if node.prefers_operation { operate().or_else(look_up) } else { look_up().or_else(operate) };
+        let compute =
+            || if node.prefers_operation { operate().or_else(look_up) } else { look_up().or_else(operate) };
         if node.shared { selection.remember(id, compute) } else { compute() }
     }
 
@@ -40,44 +43,55 @@ impl Program {
         match operation {
             Operation::Column(column) => selection.vector(*column),
             Operation::Constant(value) => Some(value.repeat(selection.len())),
-            Operation::Exact { operator, operands: [(a, a_factor), (b, b_factor)], limits } => binary(a, b, &|a, b, _| {
-                let (a, b) = (a.integers()?.linear(*a_factor, 0, &ANY)?, b.integers()?.linear(*b_factor, 0, &ANY)?);
-                exact(*operator, &a, &b, limits).map(Data::Integers)
-            }),
-            Operation::Float { operator, operands: [a, b] } => {
-                binary(a, b, &|a, b, valid| inexact(*operator, a.floats()?, b.floats()?, valid).map(Data::Floats))
+            Operation::Exact { operator, operands: [(a, a_factor), (b, b_factor)], limits } => {
+                binary(a, b, &|a, b, _| {
+                    let (a, b) = (
+                        a.integers()?.linear(*a_factor, 0, &ANY)?,
+                        b.integers()?.linear(*b_factor, 0, &ANY)?,
+                    );
+                    exact(*operator, &a, &b, limits).map(Data::Integers)
+                })
             }
+            Operation::Float { operator, operands: [a, b] } => binary(a, b, &|a, b, valid| {
+                inexact(*operator, a.floats()?, b.floats()?, valid).map(Data::Floats)
+            }),
             Operation::Rescale { input, factor, limits } => {
                 unary(input, &|input| input.integers()?.linear(*factor, 0, limits).map(Data::Integers))
             }
             &Operation::ToFloat { ref input, divisor } => unary(input, &|input| {
-                let integers = input.integers().filter(|integers| integers.magnitude() < 1 << f64::MANTISSA_DIGITS)?;
-                Some(Data::Floats(for_lanes!(integers, |values| map(&values, move |v| widen(v) as f64 / divisor))))
+                let integers =
+                    input.integers().filter(|integers| integers.magnitude() < 1 << f64::MANTISSA_DIGITS)?;
+                Some(Data::Floats(
+                    for_lanes!(integers, |values| map(&values, move |v| widen(v) as f64 / divisor))
+                ))
             }),
             Operation::Same(input) => get(input),
-            Operation::Within { input, range } => self.settle(*input, range, selection).or_else(|| {
-                unary(input, &|input| within(input, range).map(Data::Booleans))
-            }),
+            Operation::Within { input, range } => self
+                .settle(*input, range, selection)
+                .or_else(|| unary(input, &|input| within(input, range).map(Data::Booleans))),
             Operation::OneOf { input, ordinals } => unary(input, &|input| {
                 let integers = input.integers()?;
                 let hits = ordinals.iter().map(|&value| integers.within(&(value..=value)));
                 hits.reduce(|a, b| a.or(&b)).map(Data::Booleans)
             }),
-            Operation::Compare { operator, operands: [a, b] } => {
-                binary(a, b, &|a, b, _| Some(Data::Booleans(compare(*operator, &a.ordinals()?, &b.ordinals()?))))
-            }
+            Operation::Compare { operator, operands: [a, b] } => binary(a, b, &|a, b, _| {
+                Some(Data::Booleans(compare(*operator, &a.ordinals()?, &b.ordinals()?)))
+            }),
             Operation::Matches { column, pattern } => {
                 Some(Vector::booleans(pattern.apply(*column, selection)?, selection.validity(*column)))
             }
             Operation::Logic { decisive, operands: [a, b] } => logic(*decisive, &get(a)?, &get(b)?),
             Operation::Not(input) => unary(input, &|input| input.is(false).map(Data::Booleans)),
             Operation::IsNull { input, negated } => {
-                let valid = self.validity(*input, selection)?.unwrap_or_else(|| Mask::filled(selection.len(), true));
+                let valid =
+                    self.validity(*input, selection)?.unwrap_or_else(|| Mask::filled(selection.len(), true));
                 Some(Vector::booleans(if *negated { valid } else { valid.not() }, None))
             }
-            Operation::Case { branches, otherwise } => branches
-                .iter()
-                .try_rfold(get(otherwise)?, |rest, [when, then]| get(then)?.select(&get(when)?.is(true)?, &rest)),
+            Operation::Case { branches, otherwise } => {
+                branches.iter().try_rfold(get(otherwise)?, |rest, [when, then]| {
+                    get(then)?.select(&get(when)?.is(true)?, &rest)
+                })
+            }
             Operation::Opaque => None,
         }
     }

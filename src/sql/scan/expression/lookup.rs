@@ -69,9 +69,12 @@ impl Lookup {
         };
 
         let old = state.table.as_ref();
-        if !old.is_some_and(|old| old.domain.covers(&needed) && (valid.is_none() || old.null_entry.is_some())) {
+        if !old.is_some_and(|old| old.domain.covers(&needed) && (valid.is_none() || old.null_entry.is_some()))
+        {
             let domain = match (needed, old.map(|old| &old.domain)) {
-                (Domain::Range(new), Some(Domain::Range(old))) => Domain::Range(grow(old, new, &limits(data_type)?)),
+                (Domain::Range(new), Some(Domain::Range(old))) => {
+                    Domain::Range(grow(old, new, &limits(data_type)?))
+                }
                 (needed, _) => needed,
             };
             state.credit = state.credit.checked_sub(domain.len())?;
@@ -91,7 +94,13 @@ impl Lookup {
         Some(table.results.gather(&entries.to_narrow()))
     }
 
-    fn build(&self, function: &Expression, schema: &Schema, domain: Domain, with_null: bool) -> Option<Table> {
+    fn build(
+        &self,
+        function: &Expression,
+        schema: &Schema,
+        domain: Domain,
+        with_null: bool,
+    ) -> Option<Table> {
         let data_type = schema.field(self.column).data_type();
         let mut inputs = domain.to_array(data_type, self.granule)?;
         let null_entry = with_null.then_some(inputs.len());
@@ -132,7 +141,8 @@ impl Domain {
         match self {
             Self::Words(words) => Some(words.clone()),
             Self::Range(range) => {
-                let values = (0..self.len() as usize).map(|i| (range.start() + i as i64).saturating_mul(granule));
+                let values =
+                    (0..self.len() as usize).map(|i| (range.start() + i as i64).saturating_mul(granule));
                 to_array(data_type, values, None).ok()
             }
         }

@@ -34,21 +34,56 @@ enum Operation {
     /// A vector of one value.
     Constant(Vector),
     /// Exact arithmetic. Each operand is first multiplied by its power of ten.
-    Exact { operator: Operator, operands: [(NodeId, i64); 2], limits: Limits },
-    Float { operator: Operator, operands: [NodeId; 2] },
-    Rescale { input: NodeId, factor: i64, limits: Limits },
-    ToFloat { input: NodeId, divisor: f64 },
+    Exact {
+        operator: Operator,
+        operands: [(NodeId, i64); 2],
+        limits: Limits,
+    },
+    Float {
+        operator: Operator,
+        operands: [NodeId; 2],
+    },
+    Rescale {
+        input: NodeId,
+        factor: i64,
+        limits: Limits,
+    },
+    ToFloat {
+        input: NodeId,
+        divisor: f64,
+    },
     Same(NodeId),
     /// Whether the input's ordinal is in the range.
-    Within { input: NodeId, range: Limits },
-    OneOf { input: NodeId, ordinals: Vec<i64> },
-    Compare { operator: Operator, operands: [NodeId; 2] },
-    Matches { column: usize, pattern: Box<Pattern> },
+    Within {
+        input: NodeId,
+        range: Limits,
+    },
+    OneOf {
+        input: NodeId,
+        ordinals: Vec<i64>,
+    },
+    Compare {
+        operator: Operator,
+        operands: [NodeId; 2],
+    },
+    Matches {
+        column: usize,
+        pattern: Box<Pattern>,
+    },
     /// AND or OR. One operand with the value `decisive` settles it.
-    Logic { decisive: bool, operands: [NodeId; 2] },
+    Logic {
+        decisive: bool,
+        operands: [NodeId; 2],
+    },
     Not(NodeId),
-    IsNull { input: NodeId, negated: bool },
-    Case { branches: Vec<[NodeId; 2]>, otherwise: NodeId },
+    IsNull {
+        input: NodeId,
+        negated: bool,
+    },
+    Case {
+        branches: Vec<[NodeId; 2]>,
+        otherwise: NodeId,
+    },
     Opaque,
 }
 
@@ -113,7 +148,8 @@ impl Program {
     pub fn interpret(&self, id: NodeId, selection: &Selection) -> Result<Vector> {
         let node = &self.nodes[id.0];
         let columns = node.columns.iter().map(|&column| (column, selection.array(column)));
-        interpret(&node.expression, &self.schema, columns, selection.len()).map(|array| Vector::from_array(&array))
+        interpret(&node.expression, &self.schema, columns, selection.len())
+            .map(|array| Vector::from_array(&array))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Text equality and LIKE with `%`, on a page's bytes where they lie.
 
-use ampdb_storage::page::{Strings, Values};
+use ampdb_storage::{Strings, Values};
 use memchr::memmem::Finder;
 
 use crate::scan::selection::Selection;
@@ -53,13 +53,16 @@ impl Pattern {
         }
         let mut pieces = pattern.split('%');
         let (prefix, suffix) = (Literal::new(pieces.next()?), pieces.next_back().map(Literal::new));
-        let middle = pieces.filter(|piece| !piece.is_empty()).map(|piece| Finder::new(piece).into_owned()).collect();
+        let middle =
+            pieces.filter(|piece| !piece.is_empty()).map(|piece| Finder::new(piece).into_owned()).collect();
         Some(Self { prefix, middle, suffix, negated })
     }
 
     pub fn apply(&self, column: usize, selection: &Selection) -> Option<Mask> {
         let matches = match (selection.chunk(column)?.values(), selection.rows()) {
-            (Values::Strings(strings), Some(rows)) if rows.len() * 4 < selection.page_rows() || self.middle.is_empty() => {
+            (Values::Strings(strings), Some(rows))
+                if rows.len() * 4 < selection.page_rows() || self.middle.is_empty() =>
+            {
                 Mask::collect(rows.iter().map(|&row| self.matches(strings, row as usize)))
             }
             (Values::Strings(strings), _) => selection.pick(self.match_all(strings, selection.page_rows())),
@@ -73,7 +76,9 @@ impl Pattern {
         let (bytes, offsets) = (strings.bytes(), strings.offsets());
         let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
         let after_prefix = start + self.prefix.bytes.len();
-        let Some(suffix) = &self.suffix else { return (after_prefix == end) & self.prefix.starts(&bytes[start..]) };
+        let Some(suffix) = &self.suffix else {
+            return (after_prefix == end) & self.prefix.starts(&bytes[start..]);
+        };
         let before_suffix = end.saturating_sub(suffix.bytes.len());
         let ends_match = (after_prefix + suffix.bytes.len() <= end)
             & self.prefix.starts(&bytes[start..])
@@ -82,17 +87,23 @@ impl Pattern {
             return ends_match;
         }
         let after = |rest: &'_ [u8], piece: &Finder| piece.find(rest).map(|at| at + piece.needle().len());
-        self.middle.iter().try_fold(after_prefix, |at, piece| Some(at + after(&bytes[at..before_suffix], piece)?)).is_some()
+        self.middle
+            .iter()
+            .try_fold(after_prefix, |at, piece| Some(at + after(&bytes[at..before_suffix], piece)?))
+            .is_some()
     }
 
     fn match_all(&self, strings: Strings, rows: usize) -> Mask {
         let offsets = &strings.offsets()[..=rows];
         if self.suffix.is_none() {
             let length = self.prefix.bytes.len() as u32;
-            let long_enough = Mask(zip(&offsets[..rows], &offsets[1..], move |start, end| byte(end - start == length)));
+            let long_enough =
+                Mask(zip(&offsets[..rows], &offsets[1..], move |start, end| byte(end - start == length)));
             let candidates = long_enough.positions();
             return Self::marking(rows, |marks| {
-                candidates.iter().for_each(|&row| marks[row as usize] = byte(self.matches(strings, row as usize)));
+                candidates
+                    .iter()
+                    .for_each(|&row| marks[row as usize] = byte(self.matches(strings, row as usize)));
             });
         }
         let Some(longest) = self.middle.iter().max_by_key(|piece| piece.needle().len()) else {
@@ -101,7 +112,9 @@ impl Pattern {
 
         // One search through the whole page is far quicker than one for each short value.
         let bytes = &strings.bytes()[..offsets[rows] as usize];
-        let settles = self.middle.len() == 1 && self.prefix.bytes.is_empty() && self.suffix.iter().all(|s| s.bytes.is_empty());
+        let settles = self.middle.len() == 1
+            && self.prefix.bytes.is_empty()
+            && self.suffix.iter().all(|s| s.bytes.is_empty());
         Self::marking(rows, |marks| {
             let mut row = 0;
             while let Some(found) = longest.find(&bytes[offsets[row] as usize..]) {

@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 struct Line([u8; 64]);
 
 /// Room for a page of 64-bit values.
-const POOLED_LINES: usize = ampdb_storage::page::PAGE_ROWS * size_of::<u64>() / size_of::<Line>();
+const POOLED_LINES: usize = ampdb_storage::PAGE_ROWS * size_of::<u64>() / size_of::<Line>();
 const POOL_LIMIT: usize = 64;
 
 thread_local! {

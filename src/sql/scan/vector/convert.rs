@@ -79,7 +79,10 @@ impl Data {
     /// Gives each row a word of its own.
     fn uncoded(words: &ArrayRef) -> Self {
         let rows = words.len() as i32;
-        Self::Coded { codes: Integers::narrow(Buffer::collect(0..rows), 0, (rows - 1).into()), words: words.clone() }
+        Self::Coded {
+            codes: Integers::narrow(Buffer::collect(0..rows), 0, (rows - 1).into()),
+            words: words.clone(),
+        }
     }
 }
 
@@ -104,7 +107,11 @@ fn integers(array: &ArrayRef, valid: Option<&Mask>) -> Option<Integers> {
     let Some(valid) = valid else { return Some(Integers::measure(lanes)) };
     // What lies under a NULL must not widen the bounds.
     let filler = valid.iter().position(|&set| set != 0).map_or(0, |row| lanes[row]);
-    Some(Integers::measure(super::kernels::zip(&lanes, valid, move |value, set| if set != 0 { value } else { filler })))
+    Some(Integers::measure(super::kernels::zip(
+        &lanes,
+        valid,
+        move |value, set| if set != 0 { value } else { filler },
+    )))
 }
 
 /// Builds an array of a fixed-width type from [ordinals](Vector::ordinals).
@@ -116,7 +123,10 @@ pub fn to_array(
     let len = ordinals.len();
     let values: ArrowBuffer = match (data_type, data_type.primitive_width()) {
         (DataType::Boolean, _) => {
-            return Ok(std::sync::Arc::new(BooleanArray::new(ordinals.map(|value| value != 0).collect(), nulls)));
+            return Ok(std::sync::Arc::new(BooleanArray::new(
+                ordinals.map(|value| value != 0).collect(),
+                nulls,
+            )));
         }
         (DataType::Float32, _) => {
             let floats = ordinals.map(|value| f64::from_bits(float_order(value) as u64) as f32);

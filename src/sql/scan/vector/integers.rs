@@ -136,7 +136,8 @@ impl Integers {
         exact: impl Fn(i128, i128) -> i128,
         f: impl Fn(i64, i64) -> i64 + Copy,
     ) -> Option<Self> {
-        let corners = [(self.min, other.min), (self.min, other.max), (self.max, other.min), (self.max, other.max)];
+        let corners =
+            [(self.min, other.min), (self.min, other.max), (self.max, other.min), (self.max, other.max)];
         let (min, max) = prove(&corners.map(|(a, b)| exact(a.into(), b.into())), limits)?;
         Some(if fits_narrow(min, max) {
             let lanes = zip(&self.to_narrow(), &other.to_narrow(), move |a, b| f(a.into(), b.into()) as i32);
@@ -187,7 +188,11 @@ impl Integers {
                     let rounded = (quotient - 0.5 + 1.5 * (1u64 << 52) as f64).to_bits() as i32;
                     rounded.wrapping_add(min as i32)
                 };
-                Self::narrow(for_lanes!(self, |values| map(&values, move |value| divide(widen(value)))), min, max)
+                Self::narrow(
+                    for_lanes!(self, |values| map(&values, move |value| divide(widen(value)))),
+                    min,
+                    max,
+                )
             }
             _ => Self::wide(map(&self.to_wide(), move |value| value.div_euclid(divisor)), min, max),
         }
@@ -205,10 +210,15 @@ impl Integers {
         let (min, max) = (self.min.clamp(1 - divisor, 0), self.max.clamp(0, divisor - 1));
         let quotients = self.divide(divisor);
         if fits_narrow(min, max) {
-            let rest = move |value: i32, quotient: i32| value.wrapping_sub(quotient.wrapping_mul(divisor as i32));
+            let rest =
+                move |value: i32, quotient: i32| value.wrapping_sub(quotient.wrapping_mul(divisor as i32));
             Self::narrow(zip(&self.to_narrow(), &quotients.to_narrow(), rest), min, max)
         } else {
-            Self::wide(zip(&self.to_wide(), &quotients.to_wide(), move |value, q| value - q * divisor), min, max)
+            Self::wide(
+                zip(&self.to_wide(), &quotients.to_wide(), move |value, q| value - q * divisor),
+                min,
+                max,
+            )
         }
     }
 

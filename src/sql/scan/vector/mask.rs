@@ -123,7 +123,8 @@ fn write_positions(mask: &[u8], out: &mut [u32]) -> usize {
     let (mut count, mut first) = (0, 0);
     for part in [eights, &[padded]] {
         for eight in part {
-            let bits = (u64::from_le_bytes(*eight) & 0x8040_2010_0804_0201).wrapping_mul(u64::MAX / 0xFF) >> 56;
+            let bits =
+                (u64::from_le_bytes(*eight) & 0x8040_2010_0804_0201).wrapping_mul(u64::MAX / 0xFF) >> 56;
             let mut positions = SET_BITS[bits as usize];
             for position in &mut positions {
                 *position += first;

@@ -10,8 +10,8 @@ use arrow::array::ArrayRef;
 
 pub use self::buffer::Buffer;
 pub use self::convert::{Class, limits, scale, to_array};
-pub use self::integers::{ANY, Integers, Lanes, Limits, fits_narrow, widen};
 pub(crate) use self::integers::for_lanes;
+pub use self::integers::{ANY, Integers, Lanes, Limits, fits_narrow, widen};
 use self::kernels::{gather, map, select};
 pub use self::mask::Mask;
 
@@ -21,7 +21,10 @@ pub enum Data {
     Floats(Buffer<f64>),
     Booleans(Mask),
     /// Values that fit no lane, such as text: each row's is `words[code]`.
-    Coded { codes: Integers, words: ArrayRef },
+    Coded {
+        codes: Integers,
+        words: ArrayRef,
+    },
 }
 
 #[derive(Clone)]
@@ -83,7 +86,9 @@ impl Vector {
             Data::Integers(table) => Data::Integers(table.gather(indexes)),
             Data::Floats(table) => Data::Floats(gather(table, indexes)),
             Data::Booleans(table) => Data::Booleans(table.gather(indexes)),
-            Data::Coded { codes, words } => Data::Coded { codes: codes.gather(indexes), words: words.clone() },
+            Data::Coded { codes, words } => {
+                Data::Coded { codes: codes.gather(indexes), words: words.clone() }
+            }
         };
         Self { data, valid: self.valid.as_ref().map(|valid| valid.gather(indexes)) }
     }
@@ -94,7 +99,9 @@ impl Vector {
             Data::Integers(value) => Data::Integers(Integers::constant(len, value.min)),
             Data::Floats(value) => Data::Floats(Buffer::filled(len, value[0])),
             Data::Booleans(value) => Data::Booleans(Mask::filled(len, value[0] != 0)),
-            Data::Coded { words, .. } => Data::Coded { codes: Integers::constant(len, 0), words: words.clone() },
+            Data::Coded { words, .. } => {
+                Data::Coded { codes: Integers::constant(len, 0), words: words.clone() }
+            }
         };
         Self { data, valid: self.valid.as_ref().map(|valid| Mask::filled(len, valid[0] != 0)) }
     }
@@ -103,16 +110,21 @@ impl Vector {
     pub fn select(&self, mask: &Mask, other: &Self) -> Option<Self> {
         let data = match (&self.data, &other.data) {
             (Data::Integers(a), Data::Integers(b)) => Data::Integers(a.select(mask, b)),
-            (Data::Floats(a), Data::Floats(b)) => Data::Floats(select::<i64>(mask, &a.clone().cast(), &b.clone().cast()).cast()),
+            (Data::Floats(a), Data::Floats(b)) => {
+                Data::Floats(select::<i64>(mask, &a.clone().cast(), &b.clone().cast()).cast())
+            }
             (Data::Booleans(a), Data::Booleans(b)) => Data::Booleans(a.select(mask, b)),
-            (Data::Coded { codes: a, words: first }, Data::Coded { codes: b, words: second }) => Data::Coded {
-                codes: a.select(mask, &b.linear(1, first.len() as i64, &ANY)?),
-                words: arrow::compute::concat(&[first, second]).ok()?,
-            },
+            (Data::Coded { codes: a, words: first }, Data::Coded { codes: b, words: second }) => {
+                Data::Coded {
+                    codes: a.select(mask, &b.linear(1, first.len() as i64, &ANY)?),
+                    words: arrow::compute::concat(&[first, second]).ok()?,
+                }
+            }
             _ => return None,
         };
         let valid = (self.valid.is_some() || other.valid.is_some()).then(|| {
-            let [a, b] = [self, other].map(|side| side.valid.clone().unwrap_or_else(|| Mask::filled(mask.len(), true)));
+            let [a, b] = [self, other]
+                .map(|side| side.valid.clone().unwrap_or_else(|| Mask::filled(mask.len(), true)));
             a.select(mask, &b)
         });
         Some(Self { data, valid })
