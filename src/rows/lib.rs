@@ -24,5 +24,5 @@ pub use fold::fold;
 pub use name::{Name, TableName};
 pub use row::Row;
 pub use row_id::{RowHash, RowId};
-pub use table::{Column, Table, TableId};
+pub use table::{Column, Partitioning, Table, TableId};
 pub use value::{Slice, Value};

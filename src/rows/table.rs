@@ -51,6 +51,22 @@ impl Column {
     }
 }
 
+/// Ranges of one column's values, whose rows merging keeps in runs of their own. No answer depends on
+/// it: a scan skips the other partitions by their pages' least and greatest values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partitioning {
+    /// The id of a column that is stored as integers.
+    pub column: u32,
+    /// The stored value at which each partition but the first starts, in rising order.
+    pub starts: Vec<i64>,
+}
+
+impl Partitioning {
+    pub fn partition_of(&self, value: i64) -> usize {
+        self.starts.partition_point(|&start| start <= value)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
@@ -66,6 +82,7 @@ pub struct Table {
     pub set: bool,
     /// Further unique keys that contain the primary index, and so are checked on the row's own AMP.
     pub local_keys: Vec<Vec<usize>>,
+    pub partitioning: Option<Partitioning>,
     /// What only SQL needs: checks, comments and so on.
     pub properties: BTreeMap<String, String>,
 }
@@ -83,6 +100,7 @@ impl Table {
             unique: false,
             set: false,
             local_keys,
+            partitioning: None,
             properties,
         }
     }
