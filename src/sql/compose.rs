@@ -23,7 +23,11 @@ pub(crate) fn query(body: SetExpr) -> Query {
     Query { body: Box::new(body), ..PLAIN.clone() }
 }
 
-pub(crate) fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
+pub(crate) fn select(
+    projection: Vec<SelectItem>,
+    from: Vec<TableWithJoins>,
+    selection: Option<Expr>,
+) -> Query {
     query(SetExpr::Select(Box::new(ast::Select { projection, from, selection, ..*plain_select() })))
 }
 
@@ -38,7 +42,11 @@ pub(crate) fn nested(inner: Box<Query>) -> Query {
 }
 
 pub(crate) fn values(tuples: Vec<Vec<Expr>>) -> Query {
-    let row = |content| Parens { opening_token: AttachedToken::empty(), content, closing_token: AttachedToken::empty() };
+    let row = |content| Parens {
+        opening_token: AttachedToken::empty(),
+        content,
+        closing_token: AttachedToken::empty(),
+    };
     let rows = tuples.into_iter().map(row).collect();
     query(SetExpr::Values(Values { explicit_row: false, value_keyword: false, rows }))
 }
@@ -88,8 +96,20 @@ pub(crate) fn case(branches: impl IntoIterator<Item = (Expr, Expr)>) -> Expr {
 /// A name as SQL text, in quotes where it could be read as anything else.
 pub(crate) fn quoted(name: &Name) -> String {
     const SPECIAL: [&str; 14] = [
-        "ALL", "CASE", "CHECK", "CONSTRAINT", "DEFAULT", "FALSE", "IF", "LIKE", "NOT", "NULL", "PRIMARY", "SEL",
-        "TRUE", "UNIQUE",
+        "ALL",
+        "CASE",
+        "CHECK",
+        "CONSTRAINT",
+        "DEFAULT",
+        "FALSE",
+        "IF",
+        "LIKE",
+        "NOT",
+        "NULL",
+        "PRIMARY",
+        "SEL",
+        "TRUE",
+        "UNIQUE",
     ];
     let (text, capitals) = (name.as_str(), name.as_str().to_ascii_uppercase());
     let keyword = ALL_KEYWORDS.binary_search(&&capitals[..]).map(|at| ALL_KEYWORDS_INDEX[at]);

@@ -12,11 +12,18 @@ pub type Batches = LocalBoxStream<'static, Result<RecordBatch>>;
 
 pub enum Outcome {
     Done(Tag),
-    Rows { rows: Vec<Row>, tag: Tag },
+    Rows {
+        rows: Vec<Row>,
+        tag: Tag,
+    },
     /// A query's result, which is computed as it is read.
     Batches(Batches),
     CopyIn(CopyIn),
-    CopyOut { options: CopyOptions, columns: Vec<ResultColumn>, batches: Batches },
+    CopyOut {
+        options: CopyOptions,
+        columns: Vec<ResultColumn>,
+        batches: Batches,
+    },
     /// The connection keeps the prepared statements. `None` is all of them.
     Deallocate(Option<String>),
 }

@@ -45,11 +45,18 @@ impl Scope {
                 (default, table)
             }
             // PostgreSQL's clients put a schema in front of every table.
-            [schema, table] if schema.key() == "public" && !self.catalog.has_database(schema) => (default, table),
+            [schema, table] if schema.key() == "public" && !self.catalog.has_database(schema) => {
+                (default, table)
+            }
             [database, table] => (database, table),
             [database, schema, table] if schema.key() == "public" => (database, table),
             [_, database, table] => (database, table),
-            _ => return Err(Error::new(Code::Syntax, format!("{object} has too many parts for a table's name"))),
+            _ => {
+                return Err(Error::new(
+                    Code::Syntax,
+                    format!("{object} has too many parts for a table's name"),
+                ));
+            }
         };
         if schema::is_hidden(database) {
             return Err(no_such_database(database));
@@ -77,9 +84,10 @@ impl Scope {
     pub fn stored(&self, name: &TableName) -> Result<Arc<Table>> {
         match self.catalog.table(name) {
             Some(table) => Ok(table.clone()),
-            None if self.exists(name) => {
-                Err(Error::new(Code::Unsupported, format!("{name} is a view, and this statement needs a table")))
-            }
+            None if self.exists(name) => Err(Error::new(
+                Code::Unsupported,
+                format!("{name} is a view, and this statement needs a table"),
+            )),
             None => Err(self.missing(name)),
         }
     }
@@ -116,7 +124,8 @@ impl Scope {
             return dictionary::relation(name, self).ok_or_else(|| self.missing(name));
         };
         if views.replace(views.get() + 1) == MAX_VIEWS {
-            let message = format!("the statement expands more than {MAX_VIEWS} views, or {name} refers to itself");
+            let message =
+                format!("the statement expands more than {MAX_VIEWS} views, or {name} refers to itself");
             return Err(Error::new(Code::Limit, message));
         }
         Ok(Relation::View { query: self.view_body(&view)?.1, columns: view.columns, database: view.database })
@@ -140,7 +149,12 @@ impl Scope {
         })
     }
 
-    pub fn query(&self, query: &Query, params: &[Option<DataType>], targets: &[DataType]) -> Result<QueryPlan> {
+    pub fn query(
+        &self,
+        query: &Query,
+        params: &[Option<DataType>],
+        targets: &[DataType],
+    ) -> Result<QueryPlan> {
         self.with_context(None, |context| query::plan(query, context, params, targets))
     }
 

@@ -3,9 +3,12 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use ampdb_rows::{Code, Column, DataType, Error, MAX_DECIMAL_DIGITS, Name, Result, Rounding, Table, Value, text};
+use ampdb_rows::{
+    Code, Column, DataType, Error, MAX_DECIMAL_DIGITS, Name, Result, Rounding, Table, Value, text,
+};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, UnaryOperator,
+    self, BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    UnaryOperator,
 };
 
 use super::node::{Collation, Node, Operator};
@@ -49,7 +52,9 @@ pub(crate) fn is_comparable(a: DataType, b: DataType) -> bool {
         || a.is_text() && b.is_text()
         || matches!(
             (a, b),
-            (Time(_), Time(_)) | (Varbyte(_), Varbyte(_)) | (Timestamp(_) | TimestampTz(_), Timestamp(_) | TimestampTz(_))
+            (Time(_), Time(_))
+                | (Varbyte(_), Varbyte(_))
+                | (Timestamp(_) | TimestampTz(_), Timestamp(_) | TimestampTz(_))
         )
 }
 
@@ -62,7 +67,11 @@ impl<'a> Binder<'a> {
     pub fn slots(&self) -> Vec<Slot> {
         let slot = |data_type: &Option<DataType>| Slot {
             data_type: data_type.unwrap_or(DataType::Text),
-            rounding: if data_type.is_some_and(DataType::is_float) { Rounding::Nearest } else { Rounding::Refuse },
+            rounding: if data_type.is_some_and(DataType::is_float) {
+                Rounding::Nearest
+            } else {
+                Rounding::Refuse
+            },
         };
         let mut slots: Vec<_> = self.params.iter().map(slot).collect();
         self.rounded.iter().for_each(|&position| slots[position].rounding = Rounding::Nearest);
@@ -84,13 +93,19 @@ impl<'a> Binder<'a> {
         let table = input.map(|(table, alias)| (&**table, alias));
         let scalar = self.scope.scalar(expr, table, &mut self.params, want)?;
         let data_type = scalar.data_type();
-        Ok(Formula { form: Form::General(Box::new(scalar), input.map(|(table, _)| table.clone())), data_type })
+        Ok(Formula {
+            form: Form::General(Box::new(scalar), input.map(|(table, _)| table.clone())),
+            data_type,
+        })
     }
 
     pub fn condition(&mut self, expr: &Expr, input: Input) -> Result<Formula> {
         match self.formula(expr, input, Some(DataType::Boolean))? {
             formula if formula.data_type == DataType::Boolean => Ok(formula),
-            other => Err(Error::new(Code::TypeMismatch, format!("a condition must be BOOLEAN, not {}", other.data_type))),
+            other => Err(Error::new(
+                Code::TypeMismatch,
+                format!("a condition must be BOOLEAN, not {}", other.data_type),
+            )),
         }
     }
 
@@ -116,9 +131,17 @@ impl<'a> Binder<'a> {
             Expr::Nested(inner) => return self.bind(inner, input, want),
             Expr::Value(literal) => return self.literal(&literal.value, want),
             Expr::Identifier(name) => return column(input, None, name),
-            Expr::CompoundIdentifier(parts) if parts.len() == 2 => return column(input, Some(&parts[0]), &parts[1]),
+            Expr::CompoundIdentifier(parts) if parts.len() == 2 => {
+                return column(input, Some(&parts[0]), &parts[1]);
+            }
             Expr::TypedString(typed) => return self.typed_literal(&typed.value.value, &typed.data_type),
-            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, format: None, array: false } => {
+            Expr::Cast {
+                kind: CastKind::Cast | CastKind::DoubleColon,
+                expr,
+                data_type,
+                format: None,
+                array: false,
+            } => {
                 let Expr::Value(literal) = &**expr else { return None };
                 return self.typed_literal(&literal.value, data_type);
             }
@@ -126,8 +149,13 @@ impl<'a> Binder<'a> {
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
                 let inner = self.bind(expr, input, want)?;
                 let factor = if inner.data_type.is_float() { Value::Float(-1.0) } else { Value::Int(-1) };
-                let factor_type = if inner.data_type.is_float() { DataType::Float } else { DataType::ByteInt };
-                return arithmetic(Operator::Multiply, inner, self.value(Node::constant(factor), factor_type));
+                let factor_type =
+                    if inner.data_type.is_float() { DataType::Float } else { DataType::ByteInt };
+                return arithmetic(
+                    Operator::Multiply,
+                    inner,
+                    self.value(Node::constant(factor), factor_type),
+                );
             }
             Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
                 let terms = vec![self.truth(left, input)?, self.truth(right, input)?];
@@ -138,7 +166,11 @@ impl<'a> Binder<'a> {
                     BinaryOperator::Plus => Operator::Add,
                     BinaryOperator::Minus => Operator::Subtract,
                     BinaryOperator::Multiply => Operator::Multiply,
-                    _ => return self.compare(left, op, right, input).map(|node| self.value(node, DataType::Boolean)),
+                    _ => {
+                        return self
+                            .compare(left, op, right, input)
+                            .map(|node| self.value(node, DataType::Boolean));
+                    }
                 };
                 let (left, right) = self.pair(left, right, input)?;
                 return arithmetic(operator, left, right);
@@ -183,7 +215,9 @@ impl<'a> Binder<'a> {
             ast::Value::SingleQuotedString(text) | ast::Value::EscapedStringLiteral(text) => {
                 (&text[..], want.filter(|want| !want.is_text()).unwrap_or(DataType::Text))
             }
-            ast::Value::Number(digits, _) if digits.contains(['e', 'E']) || want.is_some_and(DataType::is_float) => {
+            ast::Value::Number(digits, _)
+                if digits.contains(['e', 'E']) || want.is_some_and(DataType::is_float) =>
+            {
                 (&digits[..], DataType::Float)
             }
             ast::Value::Number(digits, _) if digits.parse::<i64>().is_ok() => (&digits[..], DataType::BigInt),
@@ -220,7 +254,10 @@ impl<'a> Binder<'a> {
             ("current_timestamp" | "now", []) => (Node::Now { step: 1, unit: 1 }, DataType::TimestampTz(6)),
             ("current_timestamp", [Expr::Value(digits)]) => {
                 let digits = digits.to_string().parse().ok().filter(|&digits: &u8| digits <= 6)?;
-                (Node::Now { step: 10_i64.pow(6 - u32::from(digits)), unit: 1 }, DataType::TimestampTz(digits))
+                (
+                    Node::Now { step: 10_i64.pow(6 - u32::from(digits)), unit: 1 },
+                    DataType::TimestampTz(digits),
+                )
             }
             ("current_date", []) => (Node::Now { step: 1, unit: MICROS_PER_DAY }, DataType::Date),
             ("coalesce", [first, second]) => {
@@ -240,7 +277,9 @@ impl<'a> Binder<'a> {
     /// Whether the expression takes its type from what it is combined with.
     fn is_untyped(&self, expr: &Expr) -> bool {
         match expr {
-            Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => self.is_untyped(inner),
+            Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => {
+                self.is_untyped(inner)
+            }
             Expr::Value(literal) => match &literal.value {
                 ast::Value::Placeholder(name) => parameter(name).and_then(|n| *self.params.get(n)?).is_none(),
                 _ => true,
@@ -279,11 +318,16 @@ impl<'a> Binder<'a> {
 }
 
 fn parameter(name: &str) -> Option<usize> {
-    name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).filter(|&position| position < MAX_PARAMETERS)
+    name.strip_prefix('$')?
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
+        .filter(|&position| position < MAX_PARAMETERS)
 }
 
 fn column(input: Input, qualifier: Option<&Ident>, name: &Ident) -> Option<Typed> {
-    let (table, _) = input.filter(|(_, alias)| qualifier.is_none_or(|qualifier| alias.matches(&qualifier.value)))?;
+    let (table, _) =
+        input.filter(|(_, alias)| qualifier.is_none_or(|qualifier| alias.matches(&qualifier.value)))?;
     let position = table.position(&name.value)?;
     let Column { data_type, case_specific, .. } = table.columns[position];
     Some(Typed { node: Node::Column(position), data_type, case_specific })
@@ -331,5 +375,9 @@ fn arithmetic(operator: Operator, left: Typed, right: Typed) -> Option<Typed> {
         let scale = a.scale()?.max(b.scale()?);
         (align(left, right)?.0, decimal(scale.into())?)
     };
-    Some(Typed { node: Node::Arithmetic(operator, Box::new(sides), data_type), data_type, case_specific: true })
+    Some(Typed {
+        node: Node::Arithmetic(operator, Box::new(sides), data_type),
+        data_type,
+        case_specific: true,
+    })
 }

@@ -57,7 +57,12 @@ impl Formula {
     }
 
     #[inline]
-    pub fn evaluate<T>(&self, row: &[Value], context: &Context, take: impl FnOnce(Value) -> Result<T>) -> Result<T> {
+    pub fn evaluate<T>(
+        &self,
+        row: &[Value],
+        context: &Context,
+        take: impl FnOnce(Value) -> Result<T>,
+    ) -> Result<T> {
         match &self.form {
             Form::Native(node) => take(node.evaluate(row, context)?),
             Form::General(scalar, table) => {
@@ -81,7 +86,8 @@ impl Formula {
                 out.push(value);
             } else {
                 let mut scratch = Vec::new();
-                let value = convert::value(value, self.data_type, column.data_type, Rounding::Nearest, &mut scratch);
+                let value =
+                    convert::value(value, self.data_type, column.data_type, Rounding::Nearest, &mut scratch);
                 out.push(value.map_err(|error| error.with_context(format_args!("column {}", column.name)))?);
             }
             Ok(())
@@ -92,7 +98,8 @@ impl Formula {
 fn one_row(columns: &[Column], row: &[Value]) -> RecordBatch {
     let field = |column: &Column| Field::new(column.name.as_str(), column.data_type.arrow(), true);
     let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
-    let arrays = columns.iter().zip(row).map(|(column, &value)| ColumnBuilder::repeat(value, column.data_type, 1));
+    let arrays =
+        columns.iter().zip(row).map(|(column, &value)| ColumnBuilder::repeat(value, column.data_type, 1));
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     RecordBatch::try_new_with_options(Arc::new(schema), arrays.collect(), &options).expect("the types agree")
 }

@@ -11,12 +11,18 @@ pub(super) enum Node {
     Column(usize),
     Parameter(usize),
     /// The statement's time in microseconds, rounded down to a multiple of `step` and divided by `unit`.
-    Now { step: i64, unit: i64 },
+    Now {
+        step: i64,
+        unit: i64,
+    },
     /// Both sides are floats, or exact numbers whose scales suit the operator.
     Arithmetic(Operator, Box<[Node; 2]>, DataType),
     Compare(fn(Ordering) -> bool, Collation, Box<[Node; 2]>),
     /// AND if `false` decides it, OR if `true` does.
-    Logic { decides: bool, terms: Vec<Node> },
+    Logic {
+        decides: bool,
+        terms: Vec<Node>,
+    },
     Not(Box<Node>),
     IsNull(Box<Node>),
     Coalesce(Vec<Node>),

@@ -57,8 +57,16 @@ pub(super) fn statement(parser: &mut Parser) -> Parse<Option<Control>> {
 
 /// Whether READ ONLY or READ WRITE was asked for. Every isolation level runs as serializable.
 fn transaction_modes(parser: &mut Parser) -> Parse<Option<bool>> {
-    const LEVELS: [&str; 8] =
-        ["SERIALIZABLE", "REPEATABLE READ", "READ COMMITTED", "READ UNCOMMITTED", "SNAPSHOT", "SR", "RU", "RC"];
+    const LEVELS: [&str; 8] = [
+        "SERIALIZABLE",
+        "REPEATABLE READ",
+        "READ COMMITTED",
+        "READ UNCOMMITTED",
+        "SNAPSHOT",
+        "SR",
+        "RU",
+        "RC",
+    ];
     let mut read_only = None;
     while !parser.at_end() {
         if let Some(chosen) = parser.choose(&[("READ ONLY", true), ("READ WRITE", false)]) {

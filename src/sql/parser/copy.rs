@@ -36,7 +36,8 @@ pub(super) fn statement(parser: &mut Parser) -> Parse<Statement> {
             let (options, on_conflict) = options(parser, "STDIN")?;
             return Ok(Statement::CopyIn { table, columns, options, on_conflict });
         }
-        let mut items: Vec<_> = columns.iter().map(|name| SelectItem::UnnamedExpr(compose::name(name))).collect();
+        let mut items: Vec<_> =
+            columns.iter().map(|name| SelectItem::UnnamedExpr(compose::name(name))).collect();
         if items.is_empty() {
             items.push(SelectItem::Wildcard(Default::default()));
         }
@@ -53,7 +54,9 @@ fn invalid<T>(message: String) -> Parse<T> {
 fn options(parser: &mut Parser, stream: &str) -> Parse<(CopyOptions, CopyConflict)> {
     if !parser.eat(stream) {
         let error = super::unsupported("COPY with the server's files or programs");
-        return Err(error.with_hint(format!("Use {stream}, psql's \\copy, or ampdb load and export.")).into());
+        return Err(error
+            .with_hint(format!("Use {stream}, psql's \\copy, or ampdb load and export."))
+            .into());
     }
     parser.eat("WITH");
     let enclosed = parser.eat("(");
@@ -103,9 +106,13 @@ fn options(parser: &mut Parser, stream: &str) -> Parse<(CopyOptions, CopyConflic
     let quote = quote.unwrap_or(b'"');
     let delimiter = delimiter.unwrap_or(if csv { b',' } else { b'\t' });
     let null = null.unwrap_or_else(|| if csv { "" } else { "\\N" }.into());
-    let reserved = if csv { delimiter == quote } else { matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') };
+    let reserved =
+        if csv { delimiter == quote } else { matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') };
     if reserved || null.bytes().any(|byte| matches!(byte, b'\n' | b'\r') || byte == delimiter) {
-        return invalid(format!("COPY cannot use {:?} as the delimiter with these options", delimiter as char));
+        return invalid(format!(
+            "COPY cannot use {:?} as the delimiter with these options",
+            delimiter as char
+        ));
     }
     Ok((CopyOptions { format, delimiter, null, header, quote, escape: escape.unwrap_or(quote) }, on_conflict))
 }

@@ -126,7 +126,8 @@ impl Dialect for AmpDialect {
                 if let Some((_, kind)) = casts.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
                     return Some(cast(parser, kind));
                 }
-                let is_column = at_attributes(parser, 1) && !parser.at_any(&["CURRENT_DATE", "CURRENT_TIMESTAMP"]);
+                let is_column =
+                    at_attributes(parser, 1) && !parser.at_any(&["CURRENT_DATE", "CURRENT_TIMESTAMP"]);
                 is_column.then(|| parser.parse_identifier().map(Expr::Identifier))
             }
             _ => None,
@@ -147,7 +148,8 @@ impl Dialect for AmpDialect {
             return Some(right.map(|right| Expr::BinaryOp { left: left(), op: op.clone(), right }));
         }
         // sqlparser lets the right side of these swallow a following AND.
-        if let Some(distinct) = parser.choose(&[("IS DISTINCT FROM", true), ("IS NOT DISTINCT FROM", false)]) {
+        if let Some(distinct) = parser.choose(&[("IS DISTINCT FROM", true), ("IS NOT DISTINCT FROM", false)])
+        {
             let form = if distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
             return Some(parser.parse_subexpr(precedence).map(|right| form(left(), Box::new(right))));
         }
@@ -173,7 +175,11 @@ fn call(function: &str, arguments: Vec<Expr>) -> Expr {
         name: ObjectName::from(vec![Ident::new(function)]),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: vec![] }),
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: vec![],
+        }),
         filter: None,
         null_treatment: None,
         over: None,
@@ -199,15 +205,28 @@ fn like_list(parser: &mut Parser, subject: &Expr) -> Hook<Expr> {
         pattern: Box::new(pattern),
         escape_char: escape_char.clone(),
     });
-    let joined = tests.reduce(|a, b| Expr::BinaryOp { left: Box::new(a), op: op.clone(), right: Box::new(b) });
+    let joined =
+        tests.reduce(|a, b| Expr::BinaryOp { left: Box::new(a), op: op.clone(), right: Box::new(b) });
     Ok(Expr::Nested(Box::new(joined.expect("a list has an item"))))
 }
 
 /// Whether a parenthesis opens Teradata's attributes of a value, and not a function's arguments.
 fn at_attributes(parser: &Parser, offset: usize) -> bool {
     const OPENINGS: [&str; 14] = [
-        "CASESPECIFIC )", "NOT CASESPECIFIC", "NOT CS )", "INTEGER )", "INT )", "BIGINT )", "SMALLINT )",
-        "BYTEINT )", "FLOAT )", "DECIMAL (", "VARCHAR (", "CHAR (", "DATE , FORMAT", "TIMESTAMP , FORMAT",
+        "CASESPECIFIC )",
+        "NOT CASESPECIFIC",
+        "NOT CS )",
+        "INTEGER )",
+        "INT )",
+        "BIGINT )",
+        "SMALLINT )",
+        "BYTEINT )",
+        "FLOAT )",
+        "DECIMAL (",
+        "VARCHAR (",
+        "CHAR (",
+        "DATE , FORMAT",
+        "TIMESTAMP , FORMAT",
     ];
     let quoted = matches!(parser.peek_nth_token_ref(offset + 2).token, Token::SingleQuotedString(_));
     parser.at_offset(offset, "(")

@@ -177,14 +177,23 @@ fn tables(parser: &mut Parser) -> Parse<Vec<TableWithJoins>> {
 fn change(parser: &mut Parser, with: Option<With>) -> Parse<Box<Change>> {
     let (relation, mut table, alias) = target(parser)?;
     let mut from = parser.after("FROM", tables)?.unwrap_or_default();
-    let factors = from.iter().flat_map(|item| item.joins.iter().map(|join| &join.relation).chain([&item.relation]));
+    let factors =
+        from.iter().flat_map(|item| item.joins.iter().map(|join| &join.relation).chain([&item.relation]));
     let qualified = table.0.len() > 1;
     let same = |found: &ObjectName| !qualified || found.to_string().eq_ignore_ascii_case(&table.to_string());
     match factors.filter_map(named_table).find(|(found, called)| *called == alias && same(found)) {
         Some((found, _)) => table = found,
         None => from.insert(0, TableWithJoins { relation, joins: Vec::new() }),
     }
-    Ok(Box::new(Change { with, table, alias, from, assignments: None, condition: None, returning: Vec::new() }))
+    Ok(Box::new(Change {
+        with,
+        table,
+        alias,
+        from,
+        assignments: None,
+        condition: None,
+        returning: Vec::new(),
+    }))
 }
 
 fn finish_change(parser: &mut Parser, mut change: Box<Change>) -> Parse<Box<Change>> {
@@ -221,7 +230,12 @@ fn merge(parser: &mut Parser, with: Option<With>) -> Parse<Box<Merge>> {
     parser.need("USING")?;
     let source = if parser.eat("VALUES") {
         let subquery = Box::new(compose::values(vec![tuple(parser)?]));
-        TableFactor::Derived { lateral: false, subquery, alias: parser.maybe_parse_table_alias()?, sample: None }
+        TableFactor::Derived {
+            lateral: false,
+            subquery,
+            alias: parser.maybe_parse_table_alias()?,
+            sample: None,
+        }
     } else {
         parser.parse_table_factor()?
     };

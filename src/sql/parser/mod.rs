@@ -95,20 +95,27 @@ pub(crate) fn expression(text: &str) -> Result<Expr> {
 fn read_request(parser: &mut Parser, text: &str) -> Parse<Request> {
     let explain = if parser.eat("EXPLAIN") { Some(explain_options(parser)?) } else { None };
     let mut locking = lock_modifiers(parser)?;
-    let mut statement = if !locking.is_empty() && parser.at_end() {
-        Statement::Lock
-    } else {
-        read_statement(parser, text)?
-    };
+    let mut statement =
+        if !locking.is_empty() && parser.at_end() { Statement::Lock } else { read_statement(parser, text)? };
     if let Statement::Select(query) = &mut statement {
-        locking.extend(query.locks.drain(..).map(|clause| match clause.nonblock {
-            Some(NonBlock::SkipLocked) => refuse("SKIP LOCKED"),
-            nonblock => Ok(Locking {
-                object: LockObject::Row,
-                severity: if clause.lock_type == LockType::Update { Severity::Write } else { Severity::Read },
-                nowait: nonblock.is_some(),
-            }),
-        }).collect::<Parse<Vec<_>>>()?);
+        locking.extend(
+            query
+                .locks
+                .drain(..)
+                .map(|clause| match clause.nonblock {
+                    Some(NonBlock::SkipLocked) => refuse("SKIP LOCKED"),
+                    nonblock => Ok(Locking {
+                        object: LockObject::Row,
+                        severity: if clause.lock_type == LockType::Update {
+                            Severity::Write
+                        } else {
+                            Severity::Read
+                        },
+                        nowait: nonblock.is_some(),
+                    }),
+                })
+                .collect::<Parse<Vec<_>>>()?,
+        );
     }
     Ok(Request { explain, locking, statement })
 }

@@ -55,14 +55,18 @@ impl Literals {
         let mut arguments = Arguments::with_capacity(self.repeats + 1);
         for tuple in 0..=self.repeats {
             let mut row = Row::new();
-            for (literal, slot) in tuples[tuple * self.width..][..self.width].iter().chain(trailing).zip(slots) {
+            for (literal, slot) in
+                tuples[tuple * self.width..][..self.width].iter().chain(trailing).zip(slots)
+            {
                 let mut given = &statement[literal.start as usize..literal.end as usize];
                 match literal.kind {
                     Kind::Null => {
                         row.push(Value::Null);
                         continue;
                     }
-                    Kind::Number if slot.data_type.scale().is_none() && !slot.data_type.is_float() => return None,
+                    Kind::Number if slot.data_type.scale().is_none() && !slot.data_type.is_float() => {
+                        return None;
+                    }
                     Kind::Boolean if slot.data_type != DataType::Boolean => return None,
                     Kind::Escaped => {
                         unescaped.clear();
@@ -87,7 +91,10 @@ pub(crate) fn template(shape: &[u8]) -> String {
 }
 
 /// Takes the next statement off `rest`. If it has literals and a shape, that is left in `shape`.
-pub(crate) fn next_statement<'a>(rest: &mut &'a str, shape: &mut Vec<u8>) -> Option<(&'a str, Option<Literals>)> {
+pub(crate) fn next_statement<'a>(
+    rest: &mut &'a str,
+    shape: &mut Vec<u8>,
+) -> Option<(&'a str, Option<Literals>)> {
     while !rest.is_empty() {
         shape.clear();
         let text = rest.trim_ascii_start();
@@ -238,7 +245,8 @@ impl Scanner<'_> {
         let mut end = start;
         loop {
             let rest = self.text.get(end..).unwrap_or_default();
-            let found = if backslashes { memchr::memchr2(b'\'', b'\\', rest) } else { memchr::memchr(b'\'', rest) };
+            let found =
+                if backslashes { memchr::memchr2(b'\'', b'\\', rest) } else { memchr::memchr(b'\'', rest) };
             let Some(found) = found else {
                 (self.shaped, self.at) = (false, self.text.len());
                 return;
@@ -260,7 +268,8 @@ impl Scanner<'_> {
         let end = self.run(self.at + 1, |byte| in_word(byte) && byte != b'$');
         self.at = if self.byte(end) == b'$' && !self.byte(self.at + 1).is_ascii_digit() {
             let tag = &self.text[self.at..=end];
-            memchr::memmem::find(&self.text[end + 1..], tag).map_or(self.text.len(), |at| end + 1 + at + tag.len())
+            memchr::memmem::find(&self.text[end + 1..], tag)
+                .map_or(self.text.len(), |at| end + 1 + at + tag.len())
         } else {
             end
         };
@@ -289,7 +298,8 @@ impl Scanner<'_> {
         match self.first_tuple {
             None => {
                 let keyword = before.trim_ascii_end().last_chunk::<6>();
-                if keyword.is_some_and(|word| word.eq_ignore_ascii_case(b"values")) && !before.contains(&HOLE) {
+                if keyword.is_some_and(|word| word.eq_ignore_ascii_case(b"values")) && !before.contains(&HOLE)
+                {
                     self.first_tuple = Some((self.tuple_start, self.shape.len()));
                     self.literals.width = self.literals.all.len();
                 }
@@ -322,7 +332,8 @@ mod tests {
 
     #[test]
     fn semicolons_inside_quotes_and_comments_end_nothing() {
-        let found = statements("a ';'; b \";\" /* ; /* ; */ ; */; ; c $x$;$x$ -- ;\n; d E'\\';'; -- only this");
+        let found =
+            statements("a ';'; b \";\" /* ; /* ; */ ; */; ; c $x$;$x$ -- ;\n; d E'\\';'; -- only this");
         let texts: Vec<_> = found.iter().map(|(text, _)| *text).collect();
         assert_eq!(texts, ["a ';'", "b \";\" /* ; /* ; */ ; */", "c $x$;$x$ -- ;\n", "d E'\\';'"]);
     }
@@ -331,9 +342,14 @@ mod tests {
     fn literals_leave_holes_and_equal_tuples_collapse() {
         let shape = |text| statements(text).remove(0).1;
         assert_eq!(shape("sel c1 from t where id = -5").unwrap(), "sel c1 from t where id =?");
-        assert_eq!(shape("ins t values (1, 'a''b'), (-2.5e3,NULL) , (3, true)").unwrap(), "ins t values (?,?)");
+        assert_eq!(
+            shape("ins t values (1, 'a''b'), (-2.5e3,NULL) , (3, true)").unwrap(),
+            "ins t values (?,?)"
+        );
         assert_eq!(shape("ins t values (1), (1 + 2)").unwrap(), "ins t values (?),(?+ ?)");
-        for unshaped in ["ins t values (1), (2), (1 + 2)", "sel X'00', 1", "sel '00'XB", "sel $1, 2", "sel 'open"] {
+        for unshaped in
+            ["ins t values (1), (2), (1 + 2)", "sel X'00', 1", "sel '00'XB", "sel $1, 2", "sel 'open"]
+        {
             assert_eq!(shape(unshaped), None, "{unshaped}");
         }
     }

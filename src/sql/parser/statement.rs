@@ -2,7 +2,9 @@
 
 use ampdb_locks::Severity;
 use ampdb_rows::{DataType, Name};
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, SelectItem, TableFactor, TableWithJoins, With};
+use datafusion::sql::sqlparser::ast::{
+    Expr, ObjectName, Query, SelectItem, TableFactor, TableWithJoins, With,
+};
 use serde::{Deserialize, Serialize};
 
 use super::CopyOptions;
@@ -41,8 +43,16 @@ pub(crate) enum Statement {
     Upsert(Box<Change>, Box<Insert>),
     Merge(Box<Merge>),
     Truncate(Vec<ObjectName>),
-    CopyIn { table: ObjectName, columns: Vec<Name>, options: CopyOptions, on_conflict: CopyConflict },
-    CopyOut { query: Box<Query>, options: CopyOptions },
+    CopyIn {
+        table: ObjectName,
+        columns: Vec<Name>,
+        options: CopyOptions,
+        on_conflict: CopyConflict,
+    },
+    CopyOut {
+        query: Box<Query>,
+        options: CopyOptions,
+    },
     Define(Definition),
     Control(Control),
     Show(Show),
@@ -118,21 +128,55 @@ pub(crate) enum MergeAction {
 }
 
 pub(crate) enum Definition {
-    CreateDatabase { name: Name, if_not_exists: bool },
+    CreateDatabase {
+        name: Name,
+        if_not_exists: bool,
+    },
     /// DELETE DATABASE empties it and keeps it.
-    DropDatabase { name: Name, if_exists: bool, cascade: bool, keep: bool },
+    DropDatabase {
+        name: Name,
+        if_exists: bool,
+        cascade: bool,
+        keep: bool,
+    },
     /// Not SQL: what a session's end does to its volatile tables.
     DropVolatile(Name),
     CreateTable(Box<CreateTable>),
-    CreateView { name: ObjectName, replace: bool, columns: Vec<Name>, text: String },
-    Drop { view: bool, names: Vec<ObjectName>, if_exists: bool },
-    Rename { from: ObjectName, to: ObjectName },
-    Alter { table: ObjectName, if_exists: bool, changes: Vec<Alteration> },
+    CreateView {
+        name: ObjectName,
+        replace: bool,
+        columns: Vec<Name>,
+        text: String,
+    },
+    Drop {
+        view: bool,
+        names: Vec<ObjectName>,
+        if_exists: bool,
+    },
+    Rename {
+        from: ObjectName,
+        to: ObjectName,
+    },
+    Alter {
+        table: ObjectName,
+        if_exists: bool,
+        changes: Vec<Alteration>,
+    },
     /// PostgreSQL's form, which names no table.
-    DropIndex { name: Name, if_exists: bool },
+    DropIndex {
+        name: Name,
+        if_exists: bool,
+    },
     /// The last part of a column's name is the column.
-    Comment { object: ObjectName, on_column: bool, text: Option<String> },
-    CollectStatistics { tables: Vec<ObjectName>, tag: &'static str },
+    Comment {
+        object: ObjectName,
+        on_column: bool,
+        text: Option<String>,
+    },
+    CollectStatistics {
+        tables: Vec<ObjectName>,
+        tag: &'static str,
+    },
 }
 
 #[derive(Default)]
@@ -213,15 +257,24 @@ pub(crate) enum Alteration {
 
 pub(crate) enum Control {
     /// BT nests, and its ET is an error outside a transaction.
-    Begin { nests: bool, read_only: Option<bool> },
+    Begin {
+        nests: bool,
+        read_only: Option<bool>,
+    },
     Commit,
-    EndTransaction { strict: bool },
+    EndTransaction {
+        strict: bool,
+    },
     Rollback,
     Savepoint(Name),
     Release(Name),
     RollbackTo(Name),
     /// `None` is the default.
-    Set { name: String, value: Option<String>, local: bool },
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
     ResetAll,
     DiscardAll,
     Deallocate(Option<String>),

@@ -15,7 +15,9 @@ const MAX_CHAIN: usize = 2000;
 pub(super) fn too_deep() -> Error {
     Error::new(
         Code::Limit,
-        format!("the statement nests more than {MAX_NESTING} levels, or chains more than {MAX_CHAIN} operators"),
+        format!(
+            "the statement nests more than {MAX_NESTING} levels, or chains more than {MAX_CHAIN} operators"
+        ),
     )
 }
 
@@ -63,7 +65,8 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
     tokens.dedup_by(|suffix, literal| match &mut literal.token {
         // '0AFF'XB
         Token::SingleQuotedString(digits)
-            if literal.span.end == suffix.span.start && ["XB", "XBV", "XBF"].iter().any(|x| is(&suffix.token, x)) =>
+            if literal.span.end == suffix.span.start
+                && ["XB", "XBV", "XBF"].iter().any(|x| is(&suffix.token, x)) =>
         {
             literal.token = Token::HexStringLiteral(std::mem::take(digits));
             true
@@ -78,8 +81,10 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
         let (after_distinct, after_sample) = (is(previous, "DISTINCT"), is(previous, "SAMPLE"));
         let qualified = *previous == Token::Period || *next == Token::Period && at + 2 < tokens.len();
         let before_comma = *next == Token::Comma;
-        if after_sample && ["WITH", "RANDOMIZED", "WHEN"].iter().any(|word| is(&tokens[at].token, word))
-            && !is(next, "DATA") && !is(next, "NO")
+        if after_sample
+            && ["WITH", "RANDOMIZED", "WHEN"].iter().any(|word| is(&tokens[at].token, word))
+            && !is(next, "DATA")
+            && !is(next, "NO")
         {
             return Err(unsupported("SAMPLE with replacement, allocation or strata"));
         }
@@ -131,7 +136,8 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
             (Token::Word(_), _) => {
                 level.operators += usize::from(WORD_OPERATORS.iter().any(|word| is(&tokens[at].token, word)));
             }
-            (Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period, _) => {}
+            (Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period, _) => {
+            }
             _ => level.operators += 1,
         }
         if outer.len() > MAX_NESTING || level.depth() > MAX_CHAIN {
@@ -142,6 +148,6 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
 }
 
 const WORD_OPERATORS: [&str; 25] = [
-    "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "MEMBER", "AT", "MOD",
-    "NOTNULL", "OVERLAPS", "OPERATOR", "EQ", "NE", "LT", "LE", "GT", "GE", "PIVOT", "UNPIVOT",
+    "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "MEMBER", "AT",
+    "MOD", "NOTNULL", "OVERLAPS", "OPERATOR", "EQ", "NE", "LT", "LE", "GT", "GE", "PIVOT", "UNPIVOT",
 ];

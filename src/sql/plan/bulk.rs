@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ampdb_rows::{DataType, Name, Result, Table};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, Join, JoinConstraint, JoinOperator, Query, SetExpr, SetOperator, SetQuantifier,
-    TableWithJoins, With, visit_expressions,
+    BinaryOperator, Distinct, Expr, Join, JoinConstraint, JoinOperator, Query, SetExpr, SetOperator,
+    SetQuantifier, TableWithJoins, With, visit_expressions,
 };
 
 use super::{Planner, check_count};
@@ -67,24 +67,39 @@ impl<'a> Output<'a> {
     ) -> Clause {
         let mut place = |column: usize, value: &Expr| {
             let guarded = match guard {
-                Some(guard) if !matches!(value, Expr::Value(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
+                Some(guard)
+                    if !matches!(
+                        value,
+                        Expr::Value(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_)
+                    ) =>
+                {
                     compose::case([(guard.clone(), value.clone())])
                 }
                 _ => value.clone(),
             };
             self.push(guarded, self.table.columns[column].data_type)
         };
-        let values = values.map(|(column, value)| (column, (!is_default(value)).then(|| place(column, value))));
+        let values =
+            values.map(|(column, value)| (column, (!is_default(value)).then(|| place(column, value))));
         Clause { effect, values: values.collect() }
     }
 
-    fn update(&mut self, target: &Target, assignments: &[Assignment], guard: Option<&Expr>) -> Result<Clause> {
-        let values = target.assigned(assignments)?.into_iter().zip(assignments.iter().map(|(_, value)| value));
+    fn update(
+        &mut self,
+        target: &Target,
+        assignments: &[Assignment],
+        guard: Option<&Expr>,
+    ) -> Result<Clause> {
+        let values =
+            target.assigned(assignments)?.into_iter().zip(assignments.iter().map(|(_, value)| value));
         Ok(self.clause(Effect::Update, values, guard))
     }
 
     fn query(&self, with: &Option<With>, from: Vec<TableWithJoins>, condition: Option<Expr>) -> Query {
-        Query { with: with.clone(), ..compose::select(compose::items(self.expressions.clone()), from, condition) }
+        Query {
+            with: with.clone(),
+            ..compose::select(compose::items(self.expressions.clone()), from, condition)
+        }
     }
 }
 
@@ -118,7 +133,9 @@ impl Planner<'_> {
 
     pub(super) fn change_in_bulk(&mut self, change: &Change, target: Arc<Target>) -> Result<Modify> {
         let table = &target.table;
-        let needs_row = change.assignments.is_some() || !change.returning.is_empty() || target.subtables().next().is_some();
+        let needs_row = change.assignments.is_some()
+            || !change.returning.is_empty()
+            || target.subtables().next().is_some();
         let old_columns = if needs_row { table.columns.len() } else { 0 };
         let mut output = Output::new(table, &change.alias, old_columns);
         let clause = match &change.assignments {
@@ -135,15 +152,19 @@ impl Planner<'_> {
         }
         let query = self.query(&query, &output.types)?;
         let returning = self.returning(&change.returning, table, &change.alias)?;
-        Ok(Modify { query, layout: Arc::new(Layout { old_columns, returning, ..Layout::new(target.clone(), vec![clause]) }) })
+        Ok(Modify {
+            query,
+            layout: Arc::new(Layout { old_columns, returning, ..Layout::new(target.clone(), vec![clause]) }),
+        })
     }
 
     /// The source, outer-joined to the target, with the number of the first clause that applies to each row.
     pub(super) fn merge(&mut self, merge: &Merge) -> Result<Modify> {
         let target = self.target(self.scope.table(&merge.table)?)?;
         let table = &target.table;
-        let is_matched =
-            |action: &MergeAction| !matches!(action, MergeAction::Insert { .. } | MergeAction::Nothing { matched: false });
+        let is_matched = |action: &MergeAction| {
+            !matches!(action, MergeAction::Insert { .. } | MergeAction::Nothing { matched: false })
+        };
         let acting = |action: &MergeAction| !matches!(action, MergeAction::Nothing { .. });
         let mut numbers = 0..;
         let selector = compose::case(merge.clauses.iter().map(|(condition, action)| {
@@ -176,8 +197,12 @@ impl Planner<'_> {
         let inserts = clauses.iter().any(|clause| clause.effect == Effect::Insert);
         let join_operator = if inserts { JoinOperator::LeftOuter(on) } else { JoinOperator::Inner(on) };
         let joins = vec![Join { relation: merge.target.clone(), global: false, join_operator }];
-        let query = output.query(&merge.with, vec![TableWithJoins { relation: merge.source.clone(), joins }], None);
+        let query =
+            output.query(&merge.with, vec![TableWithJoins { relation: merge.source.clone(), joins }], None);
         let query = self.query(&query, &output.types)?;
-        Ok(Modify { query, layout: Arc::new(Layout { old_columns, selector, ..Layout::new(target.clone(), clauses) }) })
+        Ok(Modify {
+            query,
+            layout: Arc::new(Layout { old_columns, selector, ..Layout::new(target.clone(), clauses) }),
+        })
     }
 }

@@ -29,7 +29,11 @@ fn index_of(table: &Table) -> &'static str {
 
 fn on_conflict(on_conflict: Option<&OnConflict>) -> String {
     on_conflict.map_or(String::new(), |on_conflict| {
-        let lookup = if on_conflict.stepwise { " Each row's keys are looked up first, one row at a time." } else { "" };
+        let lookup = if on_conflict.stepwise {
+            " Each row's keys are looked up first, one row at a time."
+        } else {
+            ""
+        };
         let result = if on_conflict.update.is_some() { "updates the stored row" } else { "is skipped" };
         format!("{lookup} A row whose key is taken {result}.")
     })
@@ -67,7 +71,10 @@ impl Explanation {
                     self.push(format!("We lock {} for {severity} on all AMPs.", shown(name)));
                 }
                 Target::RowHash(name, _) => {
-                    self.push(format!("We lock one RowHash of {} for {severity} on its own AMP{refusal}.", shown(name)));
+                    self.push(format!(
+                        "We lock one RowHash of {} for {severity} on its own AMP{refusal}.",
+                        shown(name)
+                    ));
                 }
             }
         }
@@ -121,21 +128,29 @@ impl Explanation {
 
     fn subtables(&mut self, target: &write::Target, doing: &str) {
         for subtable in target.subtables() {
-            let key = compose::listed(subtable.key_columns().iter().map(|&column| &target.table.columns[column].name));
-            self.push(format!("We {doing} the subtable of the unique secondary index ({key}), on the keys' own AMPs."));
+            let key = compose::listed(
+                subtable.key_columns().iter().map(|&column| &target.table.columns[column].name),
+            );
+            self.push(format!(
+                "We {doing} the subtable of the unique secondary index ({key}), on the keys' own AMPs."
+            ));
         }
     }
 
     pub fn copy_in(&mut self, target: &write::Target, conflict: CopyConflict, locks: &Locks) {
         let table = shown(&target.table.name);
-        self.push(format!("We send the client's rows to their AMPs by row hash, which stage them for {table} with no lock."));
+        self.push(format!(
+            "We send the client's rows to their AMPs by row hash, which stage them for {table} with no lock."
+        ));
         self.locks(locks);
         let taken = match conflict {
             CopyConflict::Error => "fails the statement",
             CopyConflict::Skip => "is skipped",
             CopyConflict::Replace => "replaces the stored row",
         };
-        self.push(format!("We do an all-AMPs MERGE step of the staged rows into {table}. A row whose key is taken {taken}."));
+        self.push(format!(
+            "We do an all-AMPs MERGE step of the staged rows into {table}. A row whose key is taken {taken}."
+        ));
         self.subtables(target, "add the new keys to");
     }
 
@@ -151,21 +166,29 @@ impl Explanation {
                         true => "which is spread over the AMPs",
                         false => "which is redistributed by hash of the primary index",
                     };
-                    let skipped = if layout.skip_duplicate_rows { " Duplicate rows are skipped." } else { "" };
+                    let skipped =
+                        if layout.skip_duplicate_rows { " Duplicate rows are skipped." } else { "" };
                     let conflict = on_conflict(layout.on_conflict.as_ref());
-                    (format!("MERGE step into {table} from Spool 1, {spread}.{skipped}{conflict}"), Some("add the new keys to"))
+                    (
+                        format!("MERGE step into {table} from Spool 1, {spread}.{skipped}{conflict}"),
+                        Some("add the new keys to"),
+                    )
                 }
                 Effect::Verify => (format!("check of Spool 1 against the new definition of {table}."), None),
                 Effect::Update if layout.moves_rows(clause) => (
-                    format!("UPDATE step on {table} from Spool 1: each row is deleted by its Row ID and inserted under its new hash."),
+                    format!(
+                        "UPDATE step on {table} from Spool 1: each row is deleted by its Row ID and inserted under its new hash."
+                    ),
                     Some("replace the keys in"),
                 ),
-                Effect::Update => {
-                    (format!("UPDATE step on {table} from Spool 1 by way of the Row ID."), rekeyed.then_some("replace the keys in"))
-                }
-                Effect::Delete => {
-                    (format!("DELETE step on {table} from Spool 1 by way of the Row ID."), Some("remove the keys from"))
-                }
+                Effect::Update => (
+                    format!("UPDATE step on {table} from Spool 1 by way of the Row ID."),
+                    rekeyed.then_some("replace the keys in"),
+                ),
+                Effect::Delete => (
+                    format!("DELETE step on {table} from Spool 1 by way of the Row ID."),
+                    Some("remove the keys from"),
+                ),
             };
             self.push(format!("We do an all-AMPs {step}"));
             doing.into_iter().for_each(|doing| self.subtables(target, doing));
@@ -174,28 +197,41 @@ impl Explanation {
 
     pub fn empty(&mut self, target: &write::Target) {
         for table in target.tables() {
-            self.push(format!("We do an all-AMPs DELETE step on {} that drops its runs whole and reads no row.", shown(&table.name)));
+            self.push(format!(
+                "We do an all-AMPs DELETE step on {} that drops its runs whole and reads no row.",
+                shown(&table.name)
+            ));
         }
     }
 
     pub fn definition(&mut self, scope: &Scope, step: &Step) {
         match step {
-            Step::Edit(Edit::PutTable(table)) => self.push(format!("We store the definition of {}.", shown(&table.name))),
+            Step::Edit(Edit::PutTable(table)) => {
+                self.push(format!("We store the definition of {}.", shown(&table.name)))
+            }
             Step::Edit(Edit::DropTable(id)) => {
                 let table = scope.catalog.tables().find(|table| table.id == *id);
-                self.steps.extend(table.map(|table| format!("We drop {} and its rows on all AMPs.", shown(&table.name))));
+                self.steps.extend(
+                    table.map(|table| format!("We drop {} and its rows on all AMPs.", shown(&table.name))),
+                );
             }
             Step::Edit(Edit::Put { kind, .. }) => self.push(format!("We store the {kind} in the catalog.")),
-            Step::Edit(Edit::Remove { kind, .. }) => self.push(format!("We remove the {kind} from the catalog.")),
+            Step::Edit(Edit::Remove { kind, .. }) => {
+                self.push(format!("We remove the {kind} from the catalog."))
+            }
             Step::Modify(modify) => self.modify(&modify.layout),
-            Step::Resample(table) => self.push(format!("We discard the estimates for {}.", shown(&table.name))),
+            Step::Resample(table) => {
+                self.push(format!("We discard the estimates for {}.", shown(&table.name)))
+            }
         }
     }
 
     /// One row for each step. `ends` says whether the transaction ends on all AMPs in a step of its own.
     pub fn rows(mut self, ends: bool) -> Vec<Row> {
         if ends {
-            self.push("We send out an END TRANSACTION step to all AMPs involved in processing the request.".into());
+            self.push(
+                "We send out an END TRANSACTION step to all AMPs involved in processing the request.".into(),
+            );
         }
         let last = self.steps.len().saturating_sub(1);
         let line = |(number, step): (usize, &String)| {
@@ -205,10 +241,16 @@ impl Explanation {
                 _ if number == last => "Finally, we ",
                 _ => "We ",
             };
-            let step = step.strip_prefix("We ").map_or_else(|| step.clone(), |rest| format!("{opening}{rest}"));
+            let step =
+                step.strip_prefix("We ").map_or_else(|| step.clone(), |rest| format!("{opening}{rest}"));
             format!("{}) {step}", number + 1)
         };
-        let lines = self.steps.iter().enumerate().map(line).chain(self.ending.iter().map(|ending| format!("-> {ending}")));
+        let lines = self
+            .steps
+            .iter()
+            .enumerate()
+            .map(line)
+            .chain(self.ending.iter().map(|ending| format!("-> {ending}")));
         lines.map(|line| [Value::Bytes(line.as_bytes())].into_iter().collect()).collect()
     }
 }

@@ -30,7 +30,9 @@ pub(crate) struct Locks {
 fn modifiers(scope: &Scope, locking: &[Locking], database: &Name) -> Result<Vec<Modifier>> {
     let target = |object: &LockObject| match object {
         LockObject::Row => Ok(None),
-        LockObject::Database(name) if scope.catalog.has_database(name) => Ok(Some(Target::Database(name.clone()))),
+        LockObject::Database(name) if scope.catalog.has_database(name) => {
+            Ok(Some(Target::Database(name.clone())))
+        }
         LockObject::Database(name) => Err(no_such_database(name)),
         LockObject::Table(object) => match scope.qualify(object, database)? {
             name if scope.exists(&name) => Ok(Some(Target::Table(name))),
@@ -104,7 +106,9 @@ impl Locks {
             }
             Action::Point(PointPlan::Lookup(lookup)) if self.explicit => {
                 let subtable = lookup.subtable.iter().map(|subtable| &subtable.table);
-                return subtable.chain([&lookup.table]).for_each(|table| self.add_table(table, lookup.severity));
+                return subtable
+                    .chain([&lookup.table])
+                    .for_each(|table| self.add_table(table, lookup.severity));
             }
             Action::Point(PointPlan::Change(change)) if self.explicit => std::slice::from_ref(&change.target),
             Action::Point(PointPlan::Insert(insert)) if self.explicit => std::slice::from_ref(&insert.target),
@@ -154,7 +158,8 @@ impl Walk<'_> {
                 let (locking, body) = self.scope.view_body(&view)?;
                 self.nowait |= locking.iter().any(|locking| locking.nowait);
                 // What is asked of a view is asked of its tables, and overrules the view's own modifiers.
-                let mut inner: Vec<_> = outer.iter().cloned().chain(severity.map(|severity| (None, severity))).collect();
+                let mut inner: Vec<_> =
+                    outer.iter().cloned().chain(severity.map(|severity| (None, severity))).collect();
                 inner.extend(modifiers(self.scope, &locking, &view.database)?);
                 self.query(&body, &view.database, &inner)?;
             } else {

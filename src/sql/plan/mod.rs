@@ -38,10 +38,18 @@ pub(crate) enum Action {
     Point(PointPlan),
     Retrieve(QueryPlan),
     CopyOut(QueryPlan, CopyOptions),
-    CopyIn { target: Arc<Target>, columns: Vec<usize>, options: CopyOptions, on_conflict: CopyConflict },
+    CopyIn {
+        target: Arc<Target>,
+        columns: Vec<usize>,
+        options: CopyOptions,
+        on_conflict: CopyConflict,
+    },
     Modify(Modify, &'static str),
     /// `counted` is for DELETE, which tells how many rows there were.
-    Empty { targets: Vec<Arc<Target>>, counted: bool },
+    Empty {
+        targets: Vec<Arc<Target>>,
+        counted: bool,
+    },
     /// The second runs if the first changed no row.
     OrElse(Box<[Action; 2]>),
     Rows(Vec<Row>),
@@ -79,7 +87,12 @@ pub(crate) fn may_be_point(request: &Request) -> bool {
         }
 }
 
-pub(crate) fn plan(scope: &Scope, request: &Request, declared: &[Option<DataType>], route: Route) -> Result<Plan> {
+pub(crate) fn plan(
+    scope: &Scope,
+    request: &Request,
+    declared: &[Option<DataType>],
+    route: Route,
+) -> Result<Plan> {
     let binder = Binder::new(scope, declared, route == Route::Shape);
     let locks = Locks::requested(scope, &request.locking)?;
     let mut planner = Planner { scope, binder, route, locks, columns: None, notice: None };
@@ -88,7 +101,11 @@ pub(crate) fn plan(scope: &Scope, request: &Request, declared: &[Option<DataType
     locks.settle(&action);
     let writes = !matches!(
         request.statement,
-        Statement::Lock | Statement::Select(_) | Statement::CopyOut { .. } | Statement::Control(_) | Statement::Show(_)
+        Statement::Lock
+            | Statement::Select(_)
+            | Statement::CopyOut { .. }
+            | Statement::Control(_)
+            | Statement::Show(_)
     );
     if let Some(analyze) = request.explain {
         if analyze && !matches!(request.statement, Statement::Select(_)) {
@@ -131,11 +148,17 @@ impl Planner<'_> {
                 let columns = self.insert_columns(&target, columns)?;
                 Action::CopyIn { target, columns, options: options.clone(), on_conflict: *on_conflict }
             }
-            Statement::CopyOut { query, options } => Action::CopyOut(self.query(query, &[])?, options.clone()),
+            Statement::CopyOut { query, options } => {
+                Action::CopyOut(self.query(query, &[])?, options.clone())
+            }
             Statement::Show(show) => {
                 let (columns, rows) = dictionary::show(self.scope, show)?;
                 self.columns = Some(columns);
-                if matches!(show, Show::Setting(_) | Show::AllSettings) { Action::Unplanned } else { Action::Rows(rows) }
+                if matches!(show, Show::Setting(_) | Show::AllSettings) {
+                    Action::Unplanned
+                } else {
+                    Action::Rows(rows)
+                }
             }
             Statement::Define(_) | Statement::Control(_) => Action::Unplanned,
         })
@@ -168,7 +191,8 @@ impl Planner<'_> {
         if let Some(plain) = plain_select(query)
             && let Ok(table) = self.scope.table(plain.table)
             && let severity = self.locks.for_reading(&table.name)
-            && let Some((lookup, columns)) = self.attempt(|binder| Lookup::bind(binder, &plain, &table, severity))
+            && let Some((lookup, columns)) =
+                self.attempt(|binder| Lookup::bind(binder, &plain, &table, severity))
         {
             self.columns = Some(columns);
             return Ok(Action::Point(PointPlan::Lookup(lookup)));
@@ -180,10 +204,16 @@ impl Planner<'_> {
 
     fn insert_columns(&mut self, target: &Target, names: &[Name]) -> Result<Vec<usize>> {
         let table = &target.table;
-        let columns = if names.is_empty() { (0..table.columns.len()).collect() } else { schema::positions(table, names)? };
-        if let Some(sequence) = target.identity.as_ref().filter(|s| s.always && columns.contains(&s.position)) {
+        let columns = if names.is_empty() {
+            (0..table.columns.len()).collect()
+        } else {
+            schema::positions(table, names)?
+        };
+        if let Some(sequence) = target.identity.as_ref().filter(|s| s.always && columns.contains(&s.position))
+        {
             let column = &table.columns[sequence.position].name;
-            self.notice = Some(format!("column {column} is GENERATED ALWAYS: a value given for it is replaced"));
+            self.notice =
+                Some(format!("column {column} is GENERATED ALWAYS: a value given for it is replaced"));
         }
         Ok(columns)
     }
@@ -263,7 +293,11 @@ pub(crate) fn result_columns(plan: &QueryPlan) -> Vec<ResultColumn> {
 
 pub(crate) fn check_count(values: usize, columns: usize) -> Result<()> {
     let code = if values < columns { Code::TooFewValues } else { Code::TooManyValues };
-    if values == columns { Ok(()) } else { Err(Error::new(code, format!("{values} values for {columns} columns"))) }
+    if values == columns {
+        Ok(())
+    } else {
+        Err(Error::new(code, format!("{values} values for {columns} columns")))
+    }
 }
 
 /// A select list over one table, with `*` spelt out and every item named.
@@ -278,10 +312,13 @@ pub(crate) fn outputs(items: &[SelectItem], table: &Table, alias: &Name) -> Resu
             SelectItem::UnnamedExpr(expr) => {
                 let position = match expr {
                     Expr::Identifier(name) => table.position(&name.value),
-                    Expr::CompoundIdentifier(parts) => parts.last().and_then(|name| table.position(&name.value)),
+                    Expr::CompoundIdentifier(parts) => {
+                        parts.last().and_then(|name| table.position(&name.value))
+                    }
                     _ => None,
                 };
-                let name = position.map_or_else(|| Name::new("?column?"), |at| table.columns[at].name.clone());
+                let name =
+                    position.map_or_else(|| Name::new("?column?"), |at| table.columns[at].name.clone());
                 outputs.push((name, expr.clone()));
                 continue;
             }

@@ -30,10 +30,19 @@ impl ChangeByKey {
         if elsewhere || !change.reads_one_table() {
             return None;
         }
-        let key = KeyValue::find(binder, change.condition.as_ref()?, table, &change.alias, &table.primary_index)?;
+        let key =
+            KeyValue::find(binder, change.condition.as_ref()?, table, &change.alias, &table.primary_index)?;
         let input = Some((table, &change.alias));
-        let rewrite = Rewrite::bind(binder, target, input, assignments.unwrap_or_default(), key.residual.as_ref()).ok()?;
-        Some(ChangeByKey { target: target.clone(), key, rewrite, deletes: assignments.is_none(), returning: Vec::new() })
+        let rewrite =
+            Rewrite::bind(binder, target, input, assignments.unwrap_or_default(), key.residual.as_ref())
+                .ok()?;
+        Some(ChangeByKey {
+            target: target.clone(),
+            key,
+            rewrite,
+            deletes: assignments.is_none(),
+            returning: Vec::new(),
+        })
     }
 
     pub fn verb(&self) -> &'static str {
@@ -41,10 +50,12 @@ impl ChangeByKey {
     }
 
     pub(super) fn point(self: &Arc<Self>, params: &Row, points: &mut Vec<Point>) -> Result<Returned> {
-        let (now, returned): (_, Returned) = (formula::now(), (!self.returning.is_empty()).then(Arc::default));
+        let (now, returned): (_, Returned) =
+            (formula::now(), (!self.returning.is_empty()).then(Arc::default));
         if let Some(key) = self.key.evaluate(&Context::new(params, now))? {
             let (change, params, returned) = (self.clone(), params.clone(), returned.clone());
-            let rewrite = Arc::new(move |row: &Row| change.judge(row, &Context::new(&params, now), &returned));
+            let rewrite =
+                Arc::new(move |row: &Row| change.judge(row, &Context::new(&params, now), &returned));
             points.push(Point { table: self.target.table.clone(), action: Action::Change { key, rewrite } });
         }
         Ok(returned)

@@ -31,11 +31,18 @@ pub(crate) struct InsertValues {
 
 impl InsertValues {
     /// Every tuple has a value for each of `columns`.
-    pub fn bind(binder: &mut Binder, target: &Arc<Target>, columns: &[usize], tuples: &[Vec<Expr>]) -> Result<Self> {
+    pub fn bind(
+        binder: &mut Binder,
+        target: &Arc<Target>,
+        columns: &[usize],
+        tuples: &[Vec<Expr>],
+    ) -> Result<Self> {
         let mut places = vec![None; target.table.columns.len()];
         columns.iter().enumerate().for_each(|(place, &column)| places[column] = Some(place));
         let mut value = |(expr, &column): (&Expr, &usize)| {
-            (!is_default(expr)).then(|| binder.assignment(expr, None, &target.table.columns[column])).transpose()
+            (!is_default(expr))
+                .then(|| binder.assignment(expr, None, &target.table.columns[column]))
+                .transpose()
         };
         let tuples = tuples.iter().map(|tuple| tuple.iter().zip(columns).map(&mut value).collect());
         let tuples = tuples.collect::<Result<_>>()?;
@@ -68,7 +75,9 @@ impl InsertValues {
             let context = Context::new(params, now);
             for tuple in tuples {
                 let mut row = Row::new();
-                for (position, (place, column)) in self.places.iter().zip(&self.target.table.columns).enumerate() {
+                for (position, (place, column)) in
+                    self.places.iter().zip(&self.target.table.columns).enumerate()
+                {
                     match place.and_then(|place| tuple[place].as_ref()) {
                         Some(value) => value.assign(&[], &context, column, &mut row)?,
                         None => self.target.push_default(position, &context, &mut row)?,
@@ -94,7 +103,8 @@ impl InsertValues {
             return Ok(None);
         }
         let context = Context::new(params, now);
-        let project = |row: &Row| formula::project(&self.returning, &row.values().collect::<Values>(), &context);
+        let project =
+            |row: &Row| formula::project(&self.returning, &row.values().collect::<Values>(), &context);
         rows.iter().map(project).collect::<Result<_>>().map(Some)
     }
 
@@ -107,7 +117,12 @@ impl InsertValues {
         Ok(returned.map(|rows| Arc::new(Mutex::new(rows))))
     }
 
-    pub async fn run_stepwise(&self, txn: &mut Transaction, wait: Wait, arguments: &[Row]) -> Result<Outcome> {
+    pub async fn run_stepwise(
+        &self,
+        txn: &mut Transaction,
+        wait: Wait,
+        arguments: &[Row],
+    ) -> Result<Outcome> {
         let (now, mut stored) = (formula::now(), Vec::new());
         let on_conflict = self.on_conflict.as_ref().expect("it is stepwise");
         let context = Context::new(&arguments[0], now);

@@ -41,7 +41,13 @@ fn conjuncts<'a>(expr: &'a Expr, found: &mut Vec<&'a Expr>) {
 }
 
 impl KeyValue {
-    pub fn find(binder: &mut Binder, condition: &Expr, table: &Arc<Table>, alias: &Name, key: &[usize]) -> Option<Self> {
+    pub fn find(
+        binder: &mut Binder,
+        condition: &Expr,
+        table: &Arc<Table>,
+        alias: &Name,
+        key: &[usize],
+    ) -> Option<Self> {
         let (mut rest, mut parts, mut texts) = (Vec::new(), Vec::new(), Vec::new());
         conjuncts(condition, &mut rest);
         for &position in key {
@@ -62,7 +68,12 @@ impl KeyValue {
         }
         let residual = rest.into_iter().map(|conjunct| Expr::Nested(Box::new(conjunct.clone())));
         let residual = residual.reduce(|a, b| compose::binary(a, BinaryOperator::And, b));
-        (!key.is_empty()).then(|| KeyValue { table: table.clone(), parts, residual, text: texts.join(" AND ") })
+        (!key.is_empty()).then(|| KeyValue {
+            table: table.clone(),
+            parts,
+            residual,
+            text: texts.join(" AND "),
+        })
     }
 
     /// `None` if no row can have the value: it is NULL, or its column's type cannot hold it.

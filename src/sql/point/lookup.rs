@@ -37,13 +37,17 @@ pub(crate) struct PlainSelect<'a> {
 }
 
 pub(crate) fn plain_select(query: &Query) -> Option<PlainSelect<'_>> {
-    let Query { with: None, body, order_by: None, fetch: None, for_clause: None, .. } = query else { return None };
+    let Query { with: None, body, order_by: None, fetch: None, for_clause: None, .. } = query else {
+        return None;
+    };
     let SetExpr::Select(select) = &**body else { return None };
     let Select { distinct: None, top: None, into: None, having: None, qualify: None, .. } = &**select else {
         return None;
     };
     let [from] = &select.from[..] else { return None };
-    let TableFactor::Table { name: table, alias, args: None, sample: None, .. } = &from.relation else { return None };
+    let TableFactor::Table { name: table, alias, args: None, sample: None, .. } = &from.relation else {
+        return None;
+    };
     let limit = match &query.limit_clause {
         None => None,
         Some(LimitClause::LimitOffset { limit, offset: None, .. }) => limit.as_ref(),
@@ -92,14 +96,23 @@ impl Lookup {
             None => None,
         };
         let limit = match plain.limit {
-            Some(limit) => Some(binder.native(limit, None, Some(DataType::BigInt)).filter(|n| n.data_type.is_integer())?),
+            Some(limit) => Some(
+                binder.native(limit, None, Some(DataType::BigInt)).filter(|n| n.data_type.is_integer())?,
+            ),
             None => None,
         };
-        Some((Lookup { table: table.clone(), subtable, key, severity, filter, columns: columns.into(), limit }, described))
+        Some((
+            Lookup { table: table.clone(), subtable, key, severity, filter, columns: columns.into(), limit },
+            described,
+        ))
     }
 
     fn select(&self, key: Row) -> Point {
-        let columns = if self.filter.is_some() { (0..self.table.columns.len()).collect() } else { self.columns.clone() };
+        let columns = if self.filter.is_some() {
+            (0..self.table.columns.len()).collect()
+        } else {
+            self.columns.clone()
+        };
         Point { table: self.table.clone(), action: Action::Select { key, columns, severity: self.severity } }
     }
 

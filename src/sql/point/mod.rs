@@ -57,7 +57,12 @@ impl PointPlan {
         }
     }
 
-    pub fn outcome(&self, arguments: &[Row], results: &mut [PointResult], returned: Returned) -> Result<Outcome> {
+    pub fn outcome(
+        &self,
+        arguments: &[Row],
+        results: &mut [PointResult],
+        returned: Returned,
+    ) -> Result<Outcome> {
         let returned = returned.map(|rows| std::mem::take(&mut *rows.lock()));
         let count = |step| results.iter().step_by(step).map(|result| result.count).sum();
         Ok(match self {
@@ -66,7 +71,9 @@ impl PointPlan {
                 lookup.outcome(rows.unwrap_or_default(), &arguments[0])?
             }
             PointPlan::Change(change) => Outcome::written(change.verb(), count(1), returned),
-            PointPlan::Insert(insert) => Outcome::written(Tag::INSERT, count(insert.target.tables().count()), returned),
+            PointPlan::Insert(insert) => {
+                Outcome::written(Tag::INSERT, count(insert.target.tables().count()), returned)
+            }
         })
     }
 

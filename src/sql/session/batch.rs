@@ -25,7 +25,11 @@ fn point_plan(bound: &Bound) -> &PointPlan {
 
 impl Session {
     /// The same as executing them in turn, up to the first error.
-    pub async fn execute_batch(&mut self, statements: Vec<(Rc<Prepared>, Row)>, last: bool) -> Vec<Result<Outcome>> {
+    pub async fn execute_batch(
+        &mut self,
+        statements: Vec<(Rc<Prepared>, Row)>,
+        last: bool,
+    ) -> Vec<Result<Outcome>> {
         let mut outcomes = Vec::with_capacity(statements.len());
         let mut together = self.block != Block::Failed;
         while outcomes.len() < statements.len() && !matches!(outcomes.last(), Some(Err(_))) {
@@ -33,7 +37,8 @@ impl Session {
             let (members, points) = if together { self.gather(rest).await } else { Default::default() };
             if members.is_empty() {
                 let (prepared, params) = &rest[0];
-                outcomes.push(Box::pin(self.execute(prepared, params.clone(), last && rest.len() == 1)).await);
+                outcomes
+                    .push(Box::pin(self.execute(prepared, params.clone(), last && rest.len() == 1)).await);
             } else {
                 let commit = self.may_commit(last && members.len() == rest.len());
                 together = self.send(rest, members, points, commit, &mut outcomes).await;
@@ -44,14 +49,19 @@ impl Session {
 
     /// Takes statements up to the first that needs the ordinary path, if only to report its error.
     async fn gather(&mut self, statements: &[(Rc<Prepared>, Row)]) -> (Vec<Member>, Vec<Point>) {
-        let (mut members, mut points) = (Vec::with_capacity(statements.len()), Vec::with_capacity(statements.len()));
+        let (mut members, mut points) =
+            (Vec::with_capacity(statements.len()), Vec::with_capacity(statements.len()));
         for (prepared, params) in statements {
-            let Some(bound) = self.current(prepared, false).ok().filter(|bound| bound.is_batchable()) else { break };
+            let Some(bound) = self.current(prepared, false).ok().filter(|bound| bound.is_batchable()) else {
+                break;
+            };
             if bound.plan.writes && self.begin_writing().is_err() {
                 break;
             }
             let before = points.len();
-            let Ok(returned) = point_plan(&bound).points(bound.arguments(params), &mut points).await else { break };
+            let Ok(returned) = point_plan(&bound).points(bound.arguments(params), &mut points).await else {
+                break;
+            };
             members.push(Member { bound, points: points.len() - before, returned });
         }
         (members, points)
@@ -83,7 +93,9 @@ impl Session {
             let own = rest.split_off_mut(..member.points).filter(|_| error.is_none() || number + 1 < count);
             let outcome = match own {
                 Some(own) => plan.outcome(member.bound.arguments(params), own, member.returned),
-                None => Err(plan.explain_error(error.take().expect("results are missing only after an error"))),
+                None => {
+                    Err(plan.explain_error(error.take().expect("results are missing only after an error")))
+                }
             };
             outcomes.push(outcome.map_err(|error| self.failed(error)));
             if matches!(outcomes.last(), Some(Err(_))) {

@@ -12,15 +12,22 @@ const MAX_SAVEPOINTS: usize = 10_000;
 
 impl Session {
     pub(super) async fn control(&mut self, control: &Control) -> Result<Outcome> {
-        if !matches!(control, Control::Commit | Control::EndTransaction { .. } | Control::Rollback | Control::RollbackTo(_)) {
+        if !matches!(
+            control,
+            Control::Commit | Control::EndTransaction { .. } | Control::Rollback | Control::RollbackTo(_)
+        ) {
             self.check_not_failed()?;
         }
         let teradata = self.settings.teradata;
         Ok(Outcome::done(match (control, self.block) {
             (&Control::Begin { nests, read_only }, block) => {
                 match block {
-                    Block::Open { depth } if nests || teradata => self.block = Block::Open { depth: depth.saturating_add(1) },
-                    Block::Open { .. } => self.notices.push("there is already a transaction in progress".into()),
+                    Block::Open { depth } if nests || teradata => {
+                        self.block = Block::Open { depth: depth.saturating_add(1) }
+                    }
+                    Block::Open { .. } => {
+                        self.notices.push("there is already a transaction in progress".into())
+                    }
                     _ => self.block = Block::Open { depth: 1 },
                 }
                 if let Some(read_only) = read_only {
@@ -29,7 +36,10 @@ impl Session {
                 "BEGIN"
             }
             (&Control::EndTransaction { strict }, Block::None) if strict || teradata => {
-                return Err(Error::new(Code::NoTransaction, "too many END TRANSACTION statements: no transaction is open"));
+                return Err(Error::new(
+                    Code::NoTransaction,
+                    "too many END TRANSACTION statements: no transaction is open",
+                ));
             }
             (Control::EndTransaction { .. }, Block::Open { depth: depth @ 2.. }) => {
                 self.block = Block::Open { depth: depth - 1 };
@@ -53,7 +63,10 @@ impl Session {
             (Control::Savepoint(name), _) => {
                 let open = self.begun();
                 if open.savepoints.len() == MAX_SAVEPOINTS {
-                    return Err(Error::new(Code::Limit, format!("a transaction has at most {MAX_SAVEPOINTS} savepoints")));
+                    return Err(Error::new(
+                        Code::Limit,
+                        format!("a transaction has at most {MAX_SAVEPOINTS} savepoints"),
+                    ));
                 }
                 open.savepoints.push((name.clone(), open.txn.savepoint()));
                 "SAVEPOINT"
@@ -83,12 +96,19 @@ impl Session {
             }
             (Control::DiscardAll, _) => {
                 self.settings.reset_all();
-                Box::pin(self.define(&Definition::DropVolatile(self.volatile.database.clone()), &Default::default())).await?;
+                Box::pin(
+                    self.define(
+                        &Definition::DropVolatile(self.volatile.database.clone()),
+                        &Default::default(),
+                    ),
+                )
+                .await?;
                 return Ok(Outcome::Deallocate(None));
             }
             (Control::Deallocate(name), _) => return Ok(Outcome::Deallocate(name.clone())),
             (&Control::AbortSession(session), _) => {
-                let reason = Error::new(Code::Terminated, format!("the session was aborted by session {}", self.id()));
+                let reason =
+                    Error::new(Code::Terminated, format!("the session was aborted by session {}", self.id()));
                 if !interrupt_session(session, reason).await {
                     return Err(Error::new(Code::BadParameter, format!("there is no session {session}")));
                 }
@@ -103,7 +123,8 @@ impl Session {
     }
 
     fn savepoint(&self, name: &Name) -> Result<usize> {
-        let position = self.open.as_ref().and_then(|open| open.savepoints.iter().rposition(|(known, _)| known == name));
+        let position =
+            self.open.as_ref().and_then(|open| open.savepoints.iter().rposition(|(known, _)| known == name));
         position.ok_or_else(|| Error::new(Code::NoSuchSavepoint, format!("savepoint {name} does not exist")))
     }
 

@@ -92,7 +92,11 @@ impl Session {
         self.admit_copy(*copy.0, last).await.map_err(|error| self.failed(final_error(error)))
     }
 
-    async fn admit_copy(&mut self, Loading { sink, writer, locks, on_conflict, _timer, .. }: Loading, last: bool) -> Result<Tag> {
+    async fn admit_copy(
+        &mut self,
+        Loading { sink, writer, locks, on_conflict, _timer, .. }: Loading,
+        last: bool,
+    ) -> Result<Tag> {
         writer.finish().await?;
         sink.stage(self.txn()).await?;
         self.lock(&locks).await?;

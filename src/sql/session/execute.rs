@@ -66,7 +66,13 @@ impl Session {
         }
     }
 
-    async fn one_trip(&mut self, point: &PointPlan, locks: &Locks, arguments: &[Row], commit: bool) -> Result<Outcome> {
+    async fn one_trip(
+        &mut self,
+        point: &PointPlan,
+        locks: &Locks,
+        arguments: &[Row],
+        commit: bool,
+    ) -> Result<Outcome> {
         let (mut points, wait) = (Vec::with_capacity(1), self.wait(locks));
         let returned = point.points(arguments, &mut points).await?;
         let results = self.txn().points(points, wait, commit).await;
@@ -77,7 +83,13 @@ impl Session {
         point.outcome(arguments, &mut results, returned)
     }
 
-    async fn run(&mut self, bound: &Bound, arguments: &[Row], last: bool, timer: &mut Option<Timer>) -> Result<Outcome> {
+    async fn run(
+        &mut self,
+        bound: &Bound,
+        arguments: &[Row],
+        last: bool,
+        timer: &mut Option<Timer>,
+    ) -> Result<Outcome> {
         let (request, plan, params) = (&bound.template.request, &*bound.plan, &arguments[0]);
         if let Some(analyze) = request.explain {
             return self.explain(request, plan, params, analyze).await;
@@ -88,17 +100,25 @@ impl Session {
             }
             (Action::CopyOut(query, options), _) => {
                 let batches = self.retrieve(plan, query, params, last, timer).await?;
-                return Ok(Outcome::CopyOut { options: options.clone(), columns: result_columns(query), batches });
+                return Ok(Outcome::CopyOut {
+                    options: options.clone(),
+                    columns: result_columns(query),
+                    batches,
+                });
             }
             (Action::CopyIn { target, columns, options, on_conflict }, _) => {
                 let copy = self.start_copy(target, columns, options, *on_conflict, &plan.locks, timer.take());
                 return Ok(Outcome::CopyIn(copy));
             }
             (Action::Rows(rows), _) => Outcome::selected(rows.clone()),
-            (Action::Unplanned, Statement::Define(definition)) => self.define(definition, &plan.locks).await?,
+            (Action::Unplanned, Statement::Define(definition)) => {
+                self.define(definition, &plan.locks).await?
+            }
             (Action::Unplanned, Statement::Show(show)) => self.show_settings(show)?,
             (Action::OrElse(actions), _) => match self.step(&actions[0], &plan.locks, arguments).await? {
-                Outcome::Done(Tag { count: Some(0), .. }) => self.step(&actions[1], &plan.locks, arguments).await?,
+                Outcome::Done(Tag { count: Some(0), .. }) => {
+                    self.step(&actions[1], &plan.locks, arguments).await?
+                }
                 updated => updated,
             },
             (action, _) => self.step(action, &plan.locks, arguments).await?,
@@ -134,13 +154,22 @@ impl Session {
                         self.txn().truncate(&subtable.table).await?;
                     }
                 }
-                Ok(if *counted { Outcome::written("DELETE", count, None) } else { Outcome::done("TRUNCATE TABLE") })
+                Ok(if *counted {
+                    Outcome::written("DELETE", count, None)
+                } else {
+                    Outcome::done("TRUNCATE TABLE")
+                })
             }
             _ => Ok(Outcome::done("LOCK TABLE")),
         }
     }
 
-    async fn insert_many(&mut self, insert: &InsertValues, locks: &Locks, arguments: &[Row]) -> Result<Outcome> {
+    async fn insert_many(
+        &mut self,
+        insert: &InsertValues,
+        locks: &Locks,
+        arguments: &[Row],
+    ) -> Result<Outcome> {
         let wait = self.wait(locks);
         if insert.is_stepwise() {
             self.lock(locks).await?;
@@ -160,7 +189,12 @@ impl Session {
         (narrowed.unwrap_or_else(|| locks.clone()), hash.map(|hash| bucket_map().amp_of(hash)))
     }
 
-    pub(super) async fn pin(&mut self, locks: &Locks, query: &QueryPlan, amp: Option<usize>) -> Result<Snapshot> {
+    pub(super) async fn pin(
+        &mut self,
+        locks: &Locks,
+        query: &QueryPlan,
+        amp: Option<usize>,
+    ) -> Result<Snapshot> {
         self.lock(locks).await?;
         Ok(self.txn().pin(query.tables(), amp, locks.has_access()).await)
     }

@@ -13,7 +13,13 @@ use crate::query::QueryPlan;
 use crate::{Outcome, Tag};
 
 impl Session {
-    pub(super) async fn explain(&mut self, request: &Request, plan: &Plan, params: &Row, analyze: bool) -> Result<Outcome> {
+    pub(super) async fn explain(
+        &mut self,
+        request: &Request,
+        plan: &Plan,
+        params: &Row,
+        analyze: bool,
+    ) -> Result<Outcome> {
         let mut explanation = Explanation::default();
         let mut locks = plan.locks.clone();
         match (&plan.action, &request.statement) {
@@ -24,7 +30,9 @@ impl Session {
                 self.explain_query(query, params, analyze.then_some(&locks), amp, &mut explanation).await?;
                 explanation.ending = Some("The contents of Spool 1 are sent back to the user.".into());
             }
-            (Action::CopyIn { target, on_conflict, .. }, _) => explanation.copy_in(target, *on_conflict, &locks),
+            (Action::CopyIn { target, on_conflict, .. }, _) => {
+                explanation.copy_in(target, *on_conflict, &locks)
+            }
             (Action::Unplanned, Statement::Define(definition)) => {
                 let scope = self.scope();
                 let definition = ddl::plan(&scope, definition, &locks).await?;
@@ -53,7 +61,8 @@ impl Session {
                     self.lock(&locks).await?;
                     let wait = self.wait(&locks);
                     if let Outcome::Rows { rows, .. } = lookup.run(self.txn(), wait, params).await? {
-                        explanation.ending = Some(format!("Rows sent directly back to the user: {}.", rows.len()));
+                        explanation.ending =
+                            Some(format!("Rows sent directly back to the user: {}.", rows.len()));
                     }
                 }
             }
@@ -62,7 +71,12 @@ impl Session {
         Ok(Outcome::Rows { rows, tag: Tag { verb: "EXPLAIN", count: None } })
     }
 
-    async fn explain_step(&mut self, action: &Action, params: &Row, explanation: &mut Explanation) -> Result<()> {
+    async fn explain_step(
+        &mut self,
+        action: &Action,
+        params: &Row,
+        explanation: &mut Explanation,
+    ) -> Result<()> {
         match action {
             Action::Point(point) => explanation.point(point),
             Action::Modify(modify, _) => {

@@ -10,10 +10,10 @@ use foldhash::HashMap;
 
 use super::Session;
 use crate::ResultColumn;
+use crate::parser;
 use crate::parser::shape::{self, Arguments, Literals};
 use crate::parser::statement::{Request, Statement};
 use crate::plan::{self, Action, Plan, Route};
-use crate::parser;
 
 /// A session forgets all its templates when they pass either limit.
 const MAX_TEMPLATES: usize = 64;
@@ -75,7 +75,8 @@ impl Templates {
         if let Some(known) = self.by_shape.get(&self.shape) {
             return known.clone();
         }
-        let template = parser::request(&shape::template(&self.shape)).ok().filter(plan::may_be_point).map(Template::new);
+        let template =
+            parser::request(&shape::template(&self.shape)).ok().filter(plan::may_be_point).map(Template::new);
         if self.make_room(self.shape.len()) {
             self.by_shape.insert(self.shape.clone(), template.clone());
         }
@@ -87,10 +88,12 @@ impl Templates {
             return Ok(Parsed { text: text.clone(), template: template.clone(), literals: None });
         }
         if text.len() > MAX_PARSED_BYTES {
-            let message = format!("a statement other than INSERT of plain values has at most {MAX_PARSED_BYTES} bytes");
+            let message =
+                format!("a statement other than INSERT of plain values has at most {MAX_PARSED_BYTES} bytes");
             return Err(Error::new(Code::Limit, message));
         }
-        let parsed = Parsed { template: Template::new(parser::request(text)?), text: text.into(), literals: None };
+        let parsed =
+            Parsed { template: Template::new(parser::request(text)?), text: text.into(), literals: None };
         if self.make_room(text.len()) {
             self.by_text.insert(parsed.text.clone(), parsed.template.clone());
         }
@@ -196,7 +199,12 @@ impl Session {
     }
 
     /// The template's plan, made again if something that it depends on has changed.
-    fn planned(&self, template: &Template, declared: &[Option<DataType>], route: Route) -> Result<(Option<Rc<Plan>>, Stamp)> {
+    fn planned(
+        &self,
+        template: &Template,
+        declared: &[Option<DataType>],
+        route: Route,
+    ) -> Result<(Option<Rc<Plan>>, Stamp)> {
         let mut planned = template.planned.borrow_mut();
         if let Some(known) = planned.as_ref().filter(|known| known.declared == declared)
             && self.is_current(&known.stamp, &self.catalog())
@@ -219,7 +227,12 @@ impl Session {
             && let (Some(plan), stamp) = self.planned(&parsed.template, &[], Route::Shape)?
             && let Some(literals) = literals.bind(&parsed.text, &plan.slots)
         {
-            return Ok(Rc::new(Bound { template: parsed.template.clone(), plan, literals: Some(literals), stamp }));
+            return Ok(Rc::new(Bound {
+                template: parsed.template.clone(),
+                plan,
+                literals: Some(literals),
+                stamp,
+            }));
         }
         let template = self.whole(parsed)?;
         let (plan, stamp) = self.planned(&template, declared, Route::Best)?;
@@ -248,7 +261,8 @@ impl Session {
         } else {
             self.bind(&prepared.parsed, &declared)?
         };
-        let types = |plan: &Plan| plan.columns.iter().flatten().map(|column| column.data_type).collect::<Vec<_>>();
+        let types =
+            |plan: &Plan| plan.columns.iter().flatten().map(|column| column.data_type).collect::<Vec<_>>();
         if types(&bound.plan) != types(&prepared.described) {
             // Drivers know these words, and prepare the statement again.
             return Err(Error::new(Code::Unsupported, "cached plan must not change result type"));

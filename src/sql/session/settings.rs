@@ -65,7 +65,11 @@ const SETTINGS: [Setting; 31] = [
     reported("server_encoding", "UTF8", Kind::Fixed(&[])),
     reported("server_version", "16.0", Kind::Fixed(&[])),
     reported("standard_conforming_strings", "on", Kind::Fixed(&["on", "true"])),
-    reported("TimeZone", "UTC", Kind::Fixed(&["utc", "etc/utc", "gmt", "etc/gmt", "z", "0", "+00", "+00:00"])),
+    reported(
+        "TimeZone",
+        "UTC",
+        Kind::Fixed(&["utc", "etc/utc", "gmt", "etc/gmt", "z", "0", "+00", "+00:00"]),
+    ),
     quiet("bytea_output", "hex", Kind::Fixed(&["hex"])),
     quiet("check_function_bodies", "on", Kind::Free),
     quiet("client_min_messages", "notice", Kind::Free),
@@ -103,7 +107,8 @@ fn find(name: &str) -> Result<usize> {
 /// A number of milliseconds, or a number and its unit.
 fn duration(text: &str) -> Option<Duration> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-    let units = [("", 1e-3), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
+    let units =
+        [("", 1e-3), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
     let seconds = number.trim().parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
     Duration::try_from_secs_f64(seconds).ok().filter(|duration| duration.as_millis() <= i32::MAX as u128)
 }
@@ -154,7 +159,10 @@ impl Settings {
         };
         let (setting, lower) = (&SETTINGS[at], given.trim().to_lowercase());
         let invalid = |wanted: &str| {
-            Error::new(Code::BadParameter, format!("{} cannot be '{given}': it must be {wanted}", setting.name))
+            Error::new(
+                Code::BadParameter,
+                format!("{} cannot be '{given}': it must be {wanted}", setting.name),
+            )
         };
         let value = match setting.kind {
             Kind::Database if catalog.has_database(&Name::new(given)) => given.into(),
@@ -173,11 +181,13 @@ impl Settings {
                 "off" | "false" | "no" | "0" => "off".into(),
                 _ => return Err(invalid("on or off")),
             },
-            Kind::Duration => match duration(&lower).ok_or_else(|| invalid("a time such as 500ms or 2s, or 0"))? {
-                Duration::ZERO => "0".into(),
-                _ if lower.ends_with(|last: char| last.is_ascii_digit()) => format!("{lower}ms"),
-                _ => lower,
-            },
+            Kind::Duration => {
+                match duration(&lower).ok_or_else(|| invalid("a time such as 500ms or 2s, or 0"))? {
+                    Duration::ZERO => "0".into(),
+                    _ if lower.ends_with(|last: char| last.is_ascii_digit()) => format!("{lower}ms"),
+                    _ => lower,
+                }
+            }
             Kind::Free => given.into(),
             Kind::Fixed(spellings) if !spellings.contains(&lower.split(',').next().unwrap_or_default()) => {
                 return Err(invalid(&self.values[at]));

@@ -18,7 +18,9 @@ pub enum Status {
 pub(super) enum Block {
     None,
     /// Only the outermost of nested BT and ET pairs counts.
-    Open { depth: u32 },
+    Open {
+        depth: u32,
+    },
     Failed,
 }
 
@@ -73,12 +75,19 @@ impl Session {
         if self.block != Block::Failed {
             return Ok(());
         }
-        Err(Error::new(Code::FailedTransaction, "the transaction has failed, and statements are ignored until ROLLBACK"))
+        Err(Error::new(
+            Code::FailedTransaction,
+            "the transaction has failed, and statements are ignored until ROLLBACK",
+        ))
     }
 
     pub(super) fn begun(&mut self) -> &mut Open {
         let link = &self.link;
-        self.open.get_or_insert_with(|| Open { txn: Transaction::begin(link), written: false, savepoints: Vec::new() })
+        self.open.get_or_insert_with(|| Open {
+            txn: Transaction::begin(link),
+            written: false,
+            savepoints: Vec::new(),
+        })
     }
 
     pub(super) fn txn(&mut self) -> &mut Transaction {
@@ -106,7 +115,9 @@ impl Session {
         self.txn().lock(locks.set.clone(), wait).await?;
         let catalog = self.catalog();
         match locks.tables.iter().find(|table| !catalog.is_current(table)) {
-            Some(table) => Err(Error::new(Code::Stale, format!("the definition of {} has changed", table.name))),
+            Some(table) => {
+                Err(Error::new(Code::Stale, format!("the definition of {} has changed", table.name)))
+            }
             None => Ok(()),
         }
     }

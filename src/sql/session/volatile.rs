@@ -48,8 +48,10 @@ impl Drop for Volatile {
 pub(super) fn sweep_once() {
     thread_local!(static SWEPT: Cell<bool> = const { Cell::new(false) });
     if !SWEPT.replace(true) {
-        let left = |database: &Name| database.key().starts_with(PREFIX) && !database.key().starts_with(&*OWN_PREFIX);
-        let databases: BTreeSet<_> = catalog().tables().map(|table| table.name.database.clone()).filter(left).collect();
+        let left =
+            |database: &Name| database.key().starts_with(PREFIX) && !database.key().starts_with(&*OWN_PREFIX);
+        let databases: BTreeSet<_> =
+            catalog().tables().map(|table| table.name.database.clone()).filter(left).collect();
         databases.into_iter().for_each(drop_database);
     }
 }

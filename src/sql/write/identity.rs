@@ -37,7 +37,8 @@ impl Sequence {
         let range = column.data_type.range().filter(|_| column.data_type.scale() == Some(0));
         let range = range.ok_or_else(|| invalid("must hold whole numbers"))?;
         let lowest = identity.minimum.unwrap_or(i64::MIN + 1).into();
-        let (low, high) = (-*range.end().min(&-lowest), *range.end().min(&identity.maximum.unwrap_or(i64::MAX).into()));
+        let (low, high) =
+            (-*range.end().min(&-lowest), *range.end().min(&identity.maximum.unwrap_or(i64::MAX).into()));
         let (start, step) = (i128::from(identity.start), i128::from(identity.increment));
         if step == 0 || !(low..=high).contains(&start) {
             return Err(invalid("needs an increment other than 0, and a start between its limits"));
@@ -77,7 +78,8 @@ impl Sequence {
                     None => i128::from(self.identity.start) + number as i128 * step,
                     Some(later) if self.identity.cycle => self.restart + (later % self.cycle) as i128 * step,
                     Some(_) => {
-                        let (column, table) = (&table.columns[self.position].name, schema::shown(&table.name));
+                        let (column, table) =
+                            (&table.columns[self.position].name, schema::shown(&table.name));
                         let message = format!("identity column {column} of {table} has no numbers left");
                         return Err(Error::new(Code::IdentityExhausted, message));
                     }

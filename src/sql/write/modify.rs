@@ -55,7 +55,15 @@ pub(crate) enum Effect {
 impl Layout {
     pub fn new(target: Arc<Target>, clauses: Vec<Clause>) -> Layout {
         let (selector, on_conflict, returning) = Default::default();
-        Layout { target, old_columns: 0, selector, clauses, on_conflict, skip_duplicate_rows: false, returning }
+        Layout {
+            target,
+            old_columns: 0,
+            selector,
+            clauses,
+            on_conflict,
+            skip_duplicate_rows: false,
+            returning,
+        }
     }
 
     /// Whether an update gives its rows a new hash.
@@ -116,14 +124,18 @@ impl Modify {
             }
             count = rows.len() as u64;
         }
-        let returned = |row: &Row| formula::project(&layout.returning, &row.values().collect::<Values>(), &context);
+        let returned =
+            |row: &Row| formula::project(&layout.returning, &row.values().collect::<Values>(), &context);
         let returned = rows.iter().filter(|_| !layout.returning.is_empty()).map(returned);
         Ok((count, returned.collect::<Result<_>>()?))
     }
 }
 
 impl Run {
-    async fn drain(self: Arc<Self>, mut batches: LocalBoxStream<'static, Result<RecordBatch>>) -> Result<u64> {
+    async fn drain(
+        self: Arc<Self>,
+        mut batches: LocalBoxStream<'static, Result<RecordBatch>>,
+    ) -> Result<u64> {
         let mut writer = self.sink.writer();
         while let Some(batch) = batches.try_next().await? {
             for (number, clause) in self.layout.clauses.iter().enumerate() {
@@ -150,11 +162,14 @@ impl Run {
             self.deleted.fetch_add(rows as u64, Relaxed);
             return writer.delete(&row_ids, old).await;
         }
-        let mut given: Vec<_> = (0..target.table.columns.len()).map(|column| old.get(column).cloned()).collect();
+        let mut given: Vec<_> =
+            (0..target.table.columns.len()).map(|column| old.get(column).cloned()).collect();
         for &(column, source) in &clause.values {
             given[column] = source.map(|source| output.column(source).clone());
         }
-        let new = target.complete(given, rows, Rounding::Nearest, clause.effect == Effect::Insert, self.now).await?;
+        let new = target
+            .complete(given, rows, Rounding::Nearest, clause.effect == Effect::Insert, self.now)
+            .await?;
         self.keep(new.columns(), rows);
         match clause.effect {
             Effect::Update if self.layout.moves_rows(clause) => {
@@ -174,7 +189,8 @@ impl Run {
 
     fn keep(&self, arrays: &[ArrayRef], rows: usize) {
         if !self.layout.returning.is_empty() || self.layout.stepwise().is_some() {
-            let rows: Vec<Row> = (0..rows).map(|row| arrays.iter().map(|array| Value::at(array, row)).collect()).collect();
+            let rows: Vec<Row> =
+                (0..rows).map(|row| arrays.iter().map(|array| Value::at(array, row)).collect()).collect();
             self.kept.lock().extend(rows);
         }
     }
@@ -182,7 +198,8 @@ impl Run {
 
 fn rows_of_clause(batch: &RecordBatch, selector: usize, clause: usize) -> Result<RecordBatch> {
     let numbers = convert::array(batch.column(selector), DataType::BigInt, Rounding::Refuse)?;
-    let chosen = BooleanArray::from_unary(numbers.as_primitive::<Int64Type>(), |number| number == clause as i64);
+    let chosen =
+        BooleanArray::from_unary(numbers.as_primitive::<Int64Type>(), |number| number == clause as i64);
     Ok(filter_record_batch(batch, &chosen).expect("the lengths agree"))
 }
 

@@ -82,7 +82,12 @@ impl SinkWriter {
     }
 
     /// The primary index must stay as it is. `old` is given if a secondary key may have changed.
-    pub async fn update(&mut self, row_ids: &[u64], old: Option<&[ArrayRef]>, new: RecordBatch) -> Result<()> {
+    pub async fn update(
+        &mut self,
+        row_ids: &[u64],
+        old: Option<&[ArrayRef]>,
+        new: RecordBatch,
+    ) -> Result<()> {
         if let Some(old) = old {
             self.remove_entries(old);
             self.add_entries(&new).await?;
@@ -92,7 +97,8 @@ impl SinkWriter {
 
     async fn add_entries(&mut self, batch: &RecordBatch) -> Result<()> {
         for (writer, subtable) in self.writers[1..].iter_mut().zip(self.sink.target.subtables()) {
-            let arrays: Vec<_> = subtable.columns.iter().map(|&column| batch.column(column).clone()).collect();
+            let arrays: Vec<_> =
+                subtable.columns.iter().map(|&column| batch.column(column).clone()).collect();
             writer.insert(subtable.table.conform(&arrays, Rounding::Refuse)?).await?;
         }
         Ok(())
@@ -100,7 +106,8 @@ impl SinkWriter {
 
     fn remove_entries(&self, old: &[ArrayRef]) {
         for subtable in self.sink.target.subtables() {
-            let key = |row| subtable.key_columns().iter().map(|&column| Value::at(&old[column], row)).collect();
+            let key =
+                |row| subtable.key_columns().iter().map(|&column| Value::at(&old[column], row)).collect();
             let removals: Vec<_> = (0..old[0].len()).map(|row| subtable.removal(key(row))).collect();
             self.sink.removals.lock().extend(removals);
         }

@@ -25,11 +25,16 @@ pub(crate) async fn insert_stepwise(
         let Some(rewrite) = &on_conflict.update else { return Ok(None) };
         let Some(updated) = rewrite.upsert(&stored, &row, context)? else { return Ok(None) };
         let values: Values = stored.values().collect();
-        points.extend(target.subtables().map(|subtable| subtable.removal(pick(&values, subtable.key_columns()))));
+        points.extend(
+            target.subtables().map(|subtable| subtable.removal(pick(&values, subtable.key_columns()))),
+        );
         let key = pick(&values, &target.table.primary_index);
         drop(values);
-        let rewrite = Arc::new(move |row: &Row| Ok(if *row == stored { Verdict::Delete } else { Verdict::Keep }));
-        steps.send(vec![Point { table: target.table.clone(), action: Action::Change { key, rewrite } }]).await?;
+        let rewrite =
+            Arc::new(move |row: &Row| Ok(if *row == stored { Verdict::Delete } else { Verdict::Keep }));
+        steps
+            .send(vec![Point { table: target.table.clone(), action: Action::Change { key, rewrite } }])
+            .await?;
         row = updated;
         break;
     }
@@ -51,7 +56,8 @@ impl Steps<'_> {
     }
 
     async fn select(&mut self, table: &Arc<Table>, key: Row) -> Result<Vec<Row>> {
-        let action = Action::Select { key, columns: (0..table.columns.len()).collect(), severity: Severity::Write };
+        let action =
+            Action::Select { key, columns: (0..table.columns.len()).collect(), severity: Severity::Write };
         Ok(self.send(vec![Point { table: table.clone(), action }]).await?.remove(0).rows)
     }
 
@@ -61,12 +67,16 @@ impl Steps<'_> {
         let primary_index = match &key.subtable {
             None => pick(&values, &table.primary_index),
             Some(subtable) => match self.select(&subtable.table, pick(&values, &key.columns)).await?.pop() {
-                Some(entry) if !table.primary_index.is_empty() => entry.values().skip(key.columns.len()).collect(),
+                Some(entry) if !table.primary_index.is_empty() => {
+                    entry.values().skip(key.columns.len()).collect()
+                }
                 entry => return Ok(entry),
             },
         };
         let same_key = |stored: &Row| {
-            key.columns.iter().all(|&column| table.columns[column].same_key(stored.get(column), values[column]))
+            key.columns
+                .iter()
+                .all(|&column| table.columns[column].same_key(stored.get(column), values[column]))
         };
         Ok(self.select(table, primary_index).await?.into_iter().find(same_key))
     }

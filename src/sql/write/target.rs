@@ -49,7 +49,12 @@ struct Constraint {
 
 impl UniqueIndex {
     /// `defined` are subtables that the catalog does not have yet.
-    pub fn all(scope: &Scope, table: &Table, rules: &TableRules, defined: &[Arc<Table>]) -> Result<Vec<Self>> {
+    pub fn all(
+        scope: &Scope,
+        table: &Table,
+        rules: &TableRules,
+        defined: &[Arc<Table>],
+    ) -> Result<Vec<Self>> {
         let index = |key: &schema::UniqueKey| {
             let columns = schema::positions(table, &key.columns)?;
             let subtable = |name: &TableName| {
@@ -70,7 +75,10 @@ impl Subtable {
     }
 
     pub fn removal(&self, key: Row) -> Point {
-        Point { table: self.table.clone(), action: Action::Change { key, rewrite: Arc::new(|_| Ok(Verdict::Delete)) } }
+        Point {
+            table: self.table.clone(),
+            action: Action::Change { key, rewrite: Arc::new(|_| Ok(Verdict::Delete)) },
+        }
     }
 }
 
@@ -91,7 +99,11 @@ impl Target {
         let shown = schema::shown(&table.name);
         let checks = rules.checks.iter().map(|check| {
             let name = check.name.as_ref().map_or(String::new(), |name| format!(" {name}"));
-            (check.text.clone(), Code::CheckFailed, format!("check constraint{name} ({}) of {shown} fails", check.text))
+            (
+                check.text.clone(),
+                Code::CheckFailed,
+                format!("check constraint{name} ({}) of {shown} fails", check.text),
+            )
         });
         let partitioned = rules.partitioning.iter().map(|partitioning| {
             (partitioning.condition(), Code::NoPartition, format!("{shown} has no partition"))
@@ -99,7 +111,8 @@ impl Target {
         for (text, code, message) in checks.chain(partitioned) {
             let (expr, alias) = (parser::expression(&text)?, &table.name.table);
             let for_row = binder.condition(&expr, Some((&table, alias)))?;
-            let for_batch = scope.scalar(&expr, Some((&table, alias)), &mut binder.params, Some(DataType::Boolean))?;
+            let for_batch =
+                scope.scalar(&expr, Some((&table, alias)), &mut binder.params, Some(DataType::Boolean))?;
             constraints.push(Constraint { for_row, for_batch, code, message });
         }
         if !binder.params.is_empty() {
@@ -121,7 +134,8 @@ impl Target {
     /// Whether changing these columns would move a row, or its entry in a subtable.
     pub fn is_indexed(&self, mut columns: impl Iterator<Item = usize>) -> bool {
         columns.any(|column| {
-            self.table.primary_index.contains(&column) || self.subtables().any(|sub| sub.columns.contains(&column))
+            self.table.primary_index.contains(&column)
+                || self.subtables().any(|sub| sub.columns.contains(&column))
         })
     }
 
@@ -140,7 +154,8 @@ impl Target {
         let lacks = |row: &&mut Row| sequence.always || row.get(sequence.position).is_null();
         let lacking: Vec<_> = rows.iter_mut().filter(lacks).collect();
         for (number, row) in sequence.take(&self.table, lacking.len()).await?.into_iter().zip(lacking) {
-            let value = |(position, value)| if position == sequence.position { Value::Int(number) } else { value };
+            let value =
+                |(position, value)| if position == sequence.position { Value::Int(number) } else { value };
             *row = row.values().enumerate().map(value).collect();
         }
         Ok(())
@@ -166,7 +181,10 @@ impl Target {
     fn violation<'a>(&self, constraint: &Constraint, row: impl Iterator<Item = Value<'a>>) -> Error {
         const SHOWN_COLUMNS: usize = 16;
         let columns: Vec<_> = (0..self.table.columns.len().min(SHOWN_COLUMNS)).collect();
-        Error::new(constraint.code, format!("{} for the row {}", constraint.message, self.table.show_key(&columns, row)))
+        Error::new(
+            constraint.code,
+            format!("{} for the row {}", constraint.message, self.table.show_key(&columns, row)),
+        )
     }
 
     /// The points that insert a row: its own, then one for each subtable.
@@ -187,14 +205,19 @@ impl Target {
             Some(&before[before.find('(')?..])
         });
         match key {
-            Some(key) if matches!(error.code(), Code::DuplicateKey | Code::DuplicateRow) => self.duplicate(key),
+            Some(key) if matches!(error.code(), Code::DuplicateKey | Code::DuplicateRow) => {
+                self.duplicate(key)
+            }
             _ => error,
         }
     }
 
     pub fn duplicate(&self, key: &str) -> Error {
         let table = schema::shown(&self.table.name);
-        Error::new(Code::DuplicateSecondaryKey, format!("duplicate unique secondary index value {key} in {table}"))
+        Error::new(
+            Code::DuplicateSecondaryKey,
+            format!("duplicate unique secondary index value {key} in {table}"),
+        )
     }
 
     /// Makes whole rows from the columns that are given, and checks them. `numbered` is false for rows that
@@ -222,8 +245,11 @@ impl Target {
         for constraint in &self.constraints {
             let verdicts = constraint.for_batch.evaluate(&batch, &Row::new())?;
             if verdicts.as_boolean().false_count() > 0 {
-                let row = verdicts.as_boolean().iter().position(|verdict| verdict == Some(false)).unwrap_or(0);
-                return Err(self.violation(constraint, batch.columns().iter().map(|array| Value::at(array, row))));
+                let row =
+                    verdicts.as_boolean().iter().position(|verdict| verdict == Some(false)).unwrap_or(0);
+                return Err(
+                    self.violation(constraint, batch.columns().iter().map(|array| Value::at(array, row)))
+                );
             }
         }
         Ok(batch)
@@ -238,7 +264,8 @@ impl Target {
     ) -> Result<ArrayRef> {
         let data_type = self.table.columns[sequence.position].data_type;
         let own = own.map(|own| convert::array(&own, data_type, rounding)).transpose()?;
-        let mut numbers = sequence.take(&self.table, own.as_ref().map_or(rows, Array::null_count)).await?.into_iter();
+        let mut numbers =
+            sequence.take(&self.table, own.as_ref().map_or(rows, Array::null_count)).await?.into_iter();
         let mut builder = ColumnBuilder::new(data_type, rows);
         for row in 0..rows {
             builder.push(match own.as_ref().filter(|own| own.is_valid(row)) {
@@ -251,7 +278,9 @@ impl Target {
 
     fn default_array(&self, position: usize, rows: usize, now: i64) -> Result<ArrayRef> {
         let data_type = self.table.columns[position].data_type;
-        let Some(default) = &self.defaults[position] else { return Ok(new_null_array(&data_type.arrow(), rows)) };
+        let Some(default) = &self.defaults[position] else {
+            return Ok(new_null_array(&data_type.arrow(), rows));
+        };
         let mut values = Row::new();
         for _ in 0..if default.is_native() { 1 } else { rows } {
             self.push_default(position, &Context::at(now), &mut values)?;

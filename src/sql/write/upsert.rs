@@ -32,7 +32,10 @@ impl Target {
         match &self.identity {
             Some(sequence) if sequence.always && positions.contains(&sequence.position) => {
                 let column = &self.table.columns[sequence.position].name;
-                Err(Error::new(Code::GeneratedAlways, format!("column {column} is GENERATED ALWAYS and cannot be updated")))
+                Err(Error::new(
+                    Code::GeneratedAlways,
+                    format!("column {column} is GENERATED ALWAYS and cannot be updated"),
+                ))
             }
             _ => Ok(positions),
         }
@@ -59,7 +62,9 @@ impl Rewrite {
     }
 
     pub fn applies(&self, values: &Values, context: &Context) -> Result<bool> {
-        self.condition.as_ref().map_or(Ok(true), |condition| Ok(condition.test(values, context)? == Some(true)))
+        self.condition
+            .as_ref()
+            .map_or(Ok(true), |condition| Ok(condition.test(values, context)? == Some(true)))
     }
 
     /// The new row, checked. `values` begins with the stored row.
@@ -122,7 +127,8 @@ impl OnConflict {
             matches!(value, Expr::Identifier(name) if excluded(column).matches(&name.value)) && table.unique
         };
         let changed = assignments.iter().filter(|assignment| !keeps_key(assignment));
-        let moves = target.is_indexed(schema::positions(table, changed.map(|(column, _)| column))?.into_iter());
+        let moves =
+            target.is_indexed(schema::positions(table, changed.map(|(column, _)| column))?.into_iter());
         let input = Some((&both, insert.alias.as_ref().unwrap_or(&table.name.table)));
         let condition = clause.condition.as_ref().map(flatten);
         let update = updates.then(|| Rewrite::bind(binder, target, input, &assignments, condition.as_ref()));
@@ -136,7 +142,9 @@ impl OnConflict {
     pub fn for_engine(&self, params: &Row, now: i64) -> Conflict {
         let Some(rewrite) = self.update.clone() else { return Conflict::Skip };
         let params = params.clone();
-        Conflict::Update(Arc::new(move |stored, new| rewrite.upsert(stored, new, &Context::new(&params, now))))
+        Conflict::Update(Arc::new(move |stored, new| {
+            rewrite.upsert(stored, new, &Context::new(&params, now))
+        }))
     }
 }
 
