@@ -5,14 +5,12 @@ use std::ops::Range;
 
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::Result;
+use ampdb_sql::Batches;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use futures::stream::LocalBoxStream;
 
 use crate::net::{OUTPUT_BYTES, Wire};
 use crate::protocol::rows::RowWriter;
-
-pub type Batches = LocalBoxStream<'static, Result<RecordBatch>>;
 
 pub struct RowStream {
     batches: Batches,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::{Code, DataType, Error, Result, Value};
-use ampdb_sql::{CopyFormat, CopyOptions, ResultColumn};
+use ampdb_sql::{Batches, CopyFormat, CopyOptions, ResultColumn};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{Field, Schema};
@@ -20,7 +20,7 @@ use crate::protocol::Formats;
 use crate::protocol::backend::{self, CopyDirection};
 use crate::protocol::frontend::tag::COPY_DATA;
 use crate::protocol::rows::{RowWriter, write_tuple, write_value};
-use crate::stream::{Batches, RowStream};
+use crate::stream::RowStream;
 
 /// Smaller Arrow batches are gathered in the output buffer, and larger ones sent from where they are.
 const DIRECT_BYTES: usize = 64 << 10;
@@ -46,8 +46,8 @@ pub async fn send(
         CopyFormat::Text | CopyFormat::Csv => {
             let mut writer = TextRows::new(columns, options);
             if options.header {
-                let names: Vec<_> = columns.iter().map(|column| column.name.to_string()).collect();
-                let names = names.iter().map(|name| (Value::Bytes(name.as_bytes()), DataType::Text));
+                let names =
+                    columns.iter().map(|column| (Value::Bytes(column.name.as_bytes()), DataType::Text));
                 writer.write_line(names, &mut wire.output);
             }
             RowStream::new(batches).send(wire, &mut writer, usize::MAX).await?
@@ -60,8 +60,7 @@ pub async fn send(
 async fn send_arrow(wire: &mut Wire, columns: &[ResultColumn], mut batches: Batches) -> Result<usize> {
     let failed =
         |cause: ArrowError| Error::new(Code::Internal, "cannot write an Arrow batch").with_source(cause);
-    let fields =
-        columns.iter().map(|column| Field::new(column.name.to_string(), column.data_type.arrow(), true));
+    let fields = columns.iter().map(|column| Field::new(&column.name, column.data_type.arrow(), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let mut encoder = StreamEncoder::try_new(&schema).map_err(failed)?;
     let mut rows = 0;
