@@ -27,7 +27,6 @@ impl Database {
             let url = self.url.clone().or(std::env::var("AMPDB_URL").ok());
             return work(&mut Connection::open(&Address::parse(url.as_deref().unwrap_or(DEFAULT_URL))?)?);
         };
-        crate::serve::allow_all_descriptors()?;
         let options = Options { data, amps: None, memory: None, gatekeeper: Placement::Dedicated };
         let server = Arc::new(Server::start(Engine::start(options)?, Config::default())?);
         let shared = server.clone();

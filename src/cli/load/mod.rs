@@ -26,6 +26,7 @@ use ampdb_rows::postgres;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::Encoding;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::connect::{Database, TableArg};
 use crate::formats::{Format, parse_delimiter};
@@ -145,7 +146,8 @@ pub fn run(args: &Args) -> Result<()> {
         "standard input can be read only once"
     );
     // Any number of files may be open at once.
-    crate::serve::allow_all_descriptors()?;
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let (started, interrupted) = (Instant::now(), crate::interrupt::flag()?);
     let rejected = args.database.with(|connection| {
         connection.cancel_on(Some(interrupted.clone()));
