@@ -1,9 +1,12 @@
 """What the rows share: systems that start on first use, loaded tables, and ways to time them."""
 
 import random
+import shutil
 import statistics
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,12 +18,15 @@ from .options import Options
 from .systems.base import BATCH_ROWS, System
 from .systems.embedded import ClickHouse, DuckDb
 from .systems.servers import Ampdb, Postgres, Server
+from .systems.wire import ServerError
 from .tables import Table
 
 # A figure for each system's name.
 Figures = dict[str, float]
 # A query, or a function that makes one with fresh literals.
 Query = str | Callable[[random.Random], str]
+# Runs agree when the largest figure is within this factor of the smallest.
+AGREEMENT = 1.05
 
 
 class Lab:
@@ -29,10 +35,33 @@ class Lab:
         self.started: dict[str, System] = {}
         # The rows in each system's table of each name, for tables that hold just what was generated.
         self.loaded: dict[tuple[str, str], int] = {}
+        self.figures: dict[Hashable, float] = {}
 
     def close(self) -> None:
         for system in self.started.values():
             system.close()
+
+    @contextmanager
+    def time_limit(self) -> Iterator[None]:
+        """Kills ampdb when the time is up, so that a row that hangs fails."""
+        timer = threading.Timer(self.options.limit, self.ampdb.kill)
+        timer.start()
+        try:
+            yield
+        except Exception as error:
+            if timer.finished.is_set():
+                raise TimeoutError(f"stopped after {self.options.limit} s") from error
+            raise
+        finally:
+            timer.cancel()
+
+    def recover(self) -> None:
+        """After a failed row. The tables that are loaded stay, unless ampdb cannot start on them."""
+        try:
+            self.ampdb.restart()
+        except ServerError:
+            shutil.rmtree(self.started.pop("ampdb").directory)
+            self.loaded = {key: rows for key, rows in self.loaded.items() if key[0] != "ampdb"}
 
     def scaled(self, rows: int) -> int:
         return int(rows * self.options.scale)
@@ -74,7 +103,17 @@ class Lab:
         return [system for system in self.beside("PostgreSQL") if isinstance(system, Server)]
 
     def median(self, measure: Callable[[], float]) -> float:
-        return statistics.median(measure() for _ in range(self.options.runs))
+        """Stops once a majority of the runs agree, as the rest could not move the median outside of them."""
+        figures = [measure() for _ in range(self.options.runs // 2 + 1)]
+        if max(figures) > min(figures) * AGREEMENT:
+            figures += [measure() for _ in range(self.options.runs - len(figures))]
+        return statistics.median(figures)
+
+    def shared(self, key: Hashable, measure: Callable[[], float]) -> float:
+        """A figure that several rows need is measured once."""
+        if key not in self.figures:
+            self.figures[key] = measure()
+        return self.figures[key]
 
     def reference(self, table: Table, sql: str) -> Rows:
         """The right answer, from DuckDB on the generated data itself."""
@@ -105,16 +144,20 @@ class Lab:
         enforce: bool = False,
     ) -> float:
         """Rows a second into a new table. ampdb always enforces the key."""
+        key = (system, table.name, len(table), batch_rows, connections, enforce or isinstance(system, Ampdb))
         table = table.named("loading")
 
         def once() -> float:
             system.create(table, enforce=enforce)
             return len(table) / system.load(table, batch_rows, connections)
 
-        rate = self.median(once)
-        self.check_loaded(system, table)
-        system.drop(table.name)
-        return rate
+        def checked() -> float:
+            rate = self.median(once)
+            self.check_loaded(system, table)
+            system.drop(table.name)
+            return rate
+
+        return self.shared(key, checked)
 
     def query_seconds(
         self,

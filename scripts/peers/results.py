@@ -1,14 +1,17 @@
 """The rows of the table: how they are registered, judged and written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from .lab import Figures, Lab
-from .options import SYSTEMS
+from .options import ROOT, SYSTEMS
 
 START, END = "<!-- results -->", "<!-- end of results -->"
-HEADINGS = ("Row", "Work", *SYSTEMS, "Ratio", "Target", "Met", "Note")
+VERDICTS = ("yes", "**no**")
+FAILED, NOT_RUN = "**failed**", "not run"
+HEADINGS = ("Work", *SYSTEMS, "Ratio", "Target", "Met", "Note")
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,17 @@ class Result:
             return None
         return baseline / self.figures["ampdb"] if lower_wins else self.figures["ampdb"] / baseline
 
-    def cells(self, name: str) -> list[str]:
+    def cells(self) -> list[str]:
         ratio, met = self.ratio(), self.met
         if met is None and ratio is not None and self.target is not None:
             met = ratio >= self.target
         return [
-            f"`{name}`",
             self.work,
             *(show(self.figures[system], self.unit) if system in self.figures else "" for system in SYSTEMS),
             "" if ratio is None else f"{ratio:.2f}x",
             "" if self.target is None else f"{self.target:.2g}x",
-            {None: "", True: "yes", False: "**no**"}[met],
-            " ".join(self.note.replace("|", "/").split()),
+            "" if met is None else VERDICTS[not met],
+            self.note,
         ]
 
 
@@ -73,15 +75,48 @@ def show(value: float, unit: str = "") -> str:
     return f"{number}{prefix}{' ' * unit[:1].isalpha()}{unit}"
 
 
-def line(cells: list[str] | tuple[str, ...]) -> str:
-    return f"| {' | '.join(cells)} |"
+def line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(' '.join(cell.replace('|', '/').split()) for cell in cells)} |"
 
 
-def write(path: Path, results: dict[str, Result], setting: str) -> None:
-    """Replaces the rows that were run, and keeps the others."""
-    before, _, rest = path.read_text().partition(START)
-    old, _, after = rest.partition(END)
-    lines = {text.split("`")[1]: text for text in old.splitlines() if text.startswith("| `")}
-    lines |= {name: line(result.cells(name)) for name, result in results.items()}
-    table = [line(HEADINGS), "|---" * len(HEADINGS) + "|", *(lines[name] for name in ROWS if name in lines)]
-    path.write_text("\n".join([before + START, setting, "", *table, END + after]))
+@dataclass(frozen=True)
+class Sheet:
+    """A table on a page of the docs, and how to measure each of its rows."""
+
+    path: Path
+    headings: Sequence[str]
+    rows: Mapping[str, Callable[[Lab], list[str]]]
+
+    def heading(self) -> str:
+        return line(["Row", *self.headings])
+
+    def line(self, name: str, cells: Sequence[str]) -> str:
+        return line([f"`{name}`", *cells, *[""] * (len(self.headings) - len(cells))])
+
+    def lines(self) -> dict[str, str]:
+        """The page's rows, by name."""
+        table = self.path.read_text().partition(START)[2].partition(END)[0]
+        return {text.split("`")[1]: text for text in table.splitlines() if text.startswith("| `")}
+
+    def measured(self) -> set[str]:
+        return {name for name, text in self.lines().items() if FAILED not in text and NOT_RUN not in text}
+
+    def write(self, name: str, cells: Sequence[str], setting: str) -> None:
+        """Replaces one row, and keeps the others. So a long run can be made in parts."""
+        lines = self.lines() | {name: self.line(name, cells)}
+        rows = [lines.get(name) or self.line(name, [NOT_RUN]) for name in self.rows]
+        met, missed = (sum(f"| {verdict} |" in row for row in rows) for verdict in VERDICTS)
+        tally = f" {met} of the {met + missed} targets that were measured are met." * (met + missed > 0)
+        table = [self.heading(), "|---" * (len(self.headings) + 1) + "|", *rows]
+        before, _, rest = self.path.read_text().partition(START)
+        self.path.write_text(
+            "\n".join([before + START, setting + tally, "", *table, END + rest.partition(END)[2]])
+        )
+
+
+def targets() -> Sheet:
+    def cells(measure: Measure, lab: Lab) -> list[str]:
+        return measure(lab).cells()
+
+    rows = {name: partial(cells, measure) for name, measure in ROWS.items()}
+    return Sheet(ROOT / "docs/performance.md", HEADINGS, rows)

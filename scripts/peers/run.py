@@ -12,9 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import results, rows
+from .features import rows as feature_rows
 from .lab import Lab
-from .options import ROOT, Options
-from .results import HEADINGS, ROWS, Result
+from .options import Options
+from .results import Sheet
 from .systems.servers import command
 
 
@@ -29,14 +30,21 @@ def setting(lab: Lab) -> str:
     )
 
 
+def chosen(options: Options, sheet: Sheet) -> list[str]:
+    for pattern in options.rows:
+        if not any(fnmatch(name, pattern) for name in sheet.rows):
+            sys.exit(f"no row is named {pattern}; --list prints the names")
+    done = sheet.measured() if options.resume else set()
+    return [name for name in sheet.rows if name not in done and any(fnmatch(name, p) for p in options.rows)]
+
+
 def main(options: Options) -> int:
     rows.register()
+    sheet = feature_rows.sheet() if options.features else results.targets()
+    names = chosen(options, sheet)
     if options.show_rows:
-        print("\n".join(ROWS))
+        print("\n".join(names))
         return 0
-    for pattern in options.rows:
-        if not any(fnmatch(name, pattern) for name in ROWS):
-            sys.exit(f"no row is named {pattern}; --list prints the names")
     if not options.ampdb.exists():
         sys.exit(f"{options.ampdb} is missing; run `cargo build --release`, or give --ampdb")
     # So that the servers are stopped and their files removed.
@@ -48,20 +56,19 @@ def main(options: Options) -> int:
         # PostgreSQL may run as another user.
         Path(scratch).chmod(0o711)
         lab = Lab(options, Path(scratch).resolve())
-        print(results.line((*HEADINGS, "Took")))
+        print(sheet.heading(), "Took")
         try:
-            for name in (name for name in ROWS if any(fnmatch(name, pattern) for pattern in options.rows)):
+            for name in names:
                 started = time.monotonic()
                 try:
-                    result = ROWS[name](lab)
+                    with lab.time_limit():
+                        cells = sheet.rows[name](lab)
                 except Exception as error:  # noqa: BLE001 - one row's failure must not cost the others.
-                    result, failed = Result("failed", "", note=repr(error)[:300], met=False), True
-                    lab.close()
-                    lab = Lab(options, Path(tempfile.mkdtemp(dir=scratch)).resolve())
-                    lab.directory.chmod(0o711)
-                print(results.line([*result.cells(name), f"{time.monotonic() - started:.0f} s"]), flush=True)
+                    cells, failed = [f"{results.FAILED}: {type(error).__name__}: {str(error)[:300]}"], True
+                    lab.recover()
+                print(sheet.line(name, cells), f"{time.monotonic() - started:.0f} s", flush=True)
                 if options.write:
-                    results.write(ROOT / "docs/performance.md", {name: result}, setting(lab))
+                    sheet.write(name, cells, setting(lab))
         finally:
             lab.close()
     return int(failed)

@@ -19,12 +19,10 @@ def load(ending: str, lab: Lab) -> Result:
         duckdb.query(f"COPY lineitem TO '{path}.part' (FORMAT parquet)")
         path.with_suffix(".parquet.part").rename(path)
     own = partial(command, ampdb.binary, "load", f"--url={ampdb.url}", "lineitem", path)
-    seconds = {
-        system.name: tpch.load_seconds(
-            system, own if system is ampdb else partial(system.load_file, "lineitem", path)
-        )
-        for system in lab.beside("DuckDB", "ClickHouse")
-    }
+    seconds = {ampdb.name: tpch.load_seconds(ampdb, own)}
+    for peer in lab.beside("DuckDB", "ClickHouse")[1:]:
+        load_file = partial(peer.load_file, "lineitem", path)
+        seconds[peer.name] = lab.shared((peer, path), partial(tpch.load_seconds, peer, load_file))
     work = f"`ampdb load` of lineitem.{ending} at {tpch.scale}, key enforced in ampdb only"
     return Result(work, "s", seconds, 2)
 

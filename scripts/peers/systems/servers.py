@@ -15,6 +15,7 @@ from pathlib import Path
 import psycopg
 import pyarrow as pa
 import pyarrow.csv
+from psycopg.pq.abc import PGresult
 
 from ..answers import Rows
 from ..tables import Table
@@ -25,11 +26,18 @@ PASSWORD = secrets.token_hex(16)
 ENVIRONMENT = {**os.environ, "AMPDB_PASSWORD": PASSWORD, "PGPASSWORD": PASSWORD}
 
 
-def command(*words: str | Path, user: int | None = None) -> str:
+def command(*words: str | Path, user: int | None = None, status: int = 0) -> str:
     done = subprocess.run(words, env=ENVIRONMENT, user=user, text=True, capture_output=True, check=False)
-    if done.returncode != 0:
+    if done.returncode != status:
         raise ServerError(f"{Path(words[0]).name} failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def text_rows(result: PGresult) -> Rows:
+    if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+        raise ServerError(result.error_message.decode().strip())
+    values = ([result.get_value(r, c) for c in range(result.nfields)] for r in range(result.ntuples))
+    return [[None if value is None else value.decode() for value in row] for row in values]
 
 
 class Server(System):
@@ -47,11 +55,12 @@ class Server(System):
     def encode(self, batch: pa.Table) -> memoryview: ...
 
     def query(self, sql: str) -> Rows:
-        result = self.connection.pgconn.exec_(sql.encode())
-        if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
-            raise ServerError(f"{self.name}: {result.error_message.decode().strip()}")
-        values = ([result.get_value(r, c) for c in range(result.nfields)] for r in range(result.ntuples))
-        return [[None if value is None else value.decode() for value in row] for row in values]
+        return text_rows(self.connection.pgconn.exec_(sql.encode()))
+
+    def copy_out(self, source: str, kind: str) -> bytes:
+        """A table, or a query in brackets, in one of COPY's formats."""
+        with self.connection.cursor().copy(f"COPY {source} TO STDOUT (FORMAT {kind})".encode()) as copy:
+            return b"".join(copy)
 
     def number(self, sql: str) -> int:
         return int(str(self.query(sql)[0][0] or 0))
@@ -96,10 +105,13 @@ class Ampdb(Server):
             raise ServerError("ampdb did not start")
         self.connect(line.strip().rpartition(":")[2])
 
-    def close(self) -> None:
-        """kill -9."""
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+    def close(self) -> None:
+        """kill -9."""
+        self.kill()
         self.connection.close()
 
     def restart(self, *flags: str) -> None:
