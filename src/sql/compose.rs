@@ -63,6 +63,11 @@ pub(crate) fn from(name: ObjectName) -> Vec<TableWithJoins> {
     vec![TableWithJoins { relation: table(name), joins: Vec::new() }]
 }
 
+/// `SELECT * FROM table`
+pub(crate) fn all_of(table: ObjectName) -> Query {
+    select(vec![SelectItem::Wildcard(Default::default())], from(table), None)
+}
+
 pub(crate) fn identifier(name: &Name) -> Ident {
     Ident::with_quote('"', name.as_str())
 }

@@ -147,6 +147,10 @@ impl TableRules {
         table.properties.insert(PROPERTY.into(), encode(self));
     }
 
+    pub fn primary_key(&self) -> Option<&UniqueKey> {
+        self.keys.iter().find(|key| key.kind == KeyKind::PrimaryKey)
+    }
+
     pub fn subtables(&self) -> impl Iterator<Item = &TableName> {
         self.keys.iter().filter_map(|key| key.subtable.as_ref())
     }
@@ -180,7 +184,7 @@ pub(crate) fn positions<'a>(table: &Table, names: impl IntoIterator<Item = &'a N
     Ok(found)
 }
 
-pub(crate) fn same_columns(a: &[usize], b: &[usize]) -> bool {
+pub(crate) fn same_columns<T: PartialEq>(a: &[T], b: &[T]) -> bool {
     a.len() == b.len() && a.iter().all(|column| b.contains(column))
 }
 

@@ -223,7 +223,7 @@ pub(crate) struct Key {
     pub kind: KeyKind,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum KeyKind {
     NonUnique,
     UniqueIndex,

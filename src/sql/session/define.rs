@@ -1,5 +1,7 @@
 //! Runs DDL. It is transactional, and its locks keep out every statement on the objects that it changes.
 
+use std::sync::Arc;
+
 use ampdb_rows::{Code, Result, Row};
 
 use super::Session;
@@ -7,6 +9,7 @@ use crate::ddl::{self, Step};
 use crate::parser::statement::Definition;
 use crate::plan::Locks;
 use crate::schema::Lifetime;
+use crate::write::Target;
 use crate::{Outcome, query};
 
 impl Session {
@@ -39,7 +42,11 @@ impl Session {
         for step in plan.steps {
             match step {
                 Step::Edit(edit) => self.txn().edit(edit),
-                Step::Modify(modify) => {
+                Step::Modify(mut modify) => {
+                    // A table gets its version when it enters the transaction's catalog.
+                    let (scope, layout) =
+                        (self.scope(), Arc::get_mut(&mut modify.layout).expect("it has not run"));
+                    layout.target = Target::new(&scope, scope.stored(&layout.target.table.name)?, &[])?;
                     let snapshot = snapshots.pop().expect("each has one");
                     count = modify.run(self.txn(), snapshot, &Row::new(), &interrupt, wait).await?.0;
                 }
@@ -47,6 +54,10 @@ impl Session {
             }
         }
         self.notices.extend(plan.notices);
-        Ok(if plan.tag == "SELECT" { Outcome::written(plan.tag, count, None) } else { Outcome::done(plan.tag) })
+        Ok(if plan.tag == "SELECT" {
+            Outcome::written(plan.tag, count, None)
+        } else {
+            Outcome::done(plan.tag)
+        })
     }
 }

@@ -1,0 +1,206 @@
+//! ALTER TABLE. Columns come and go in the catalog alone, a new rule reads the rows once, and a new unique
+//! key copies them into a new table.
+
+use std::sync::Arc;
+
+use ampdb_rows::{Code, Error, Name, Result, Table, TableName};
+use datafusion::sql::sqlparser::ast::ObjectName;
+
+use super::design::Design;
+use super::expressions::columns_of;
+use super::{Planner, Step, create, invalid};
+use crate::compose;
+use crate::parser::statement::{Alteration, Elements};
+use crate::schema::{self, ColumnRules, KeyKind, TableRules};
+use crate::write::{Effect, Modify};
+
+/// What a change asks of the stored rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Work {
+    None,
+    Verify,
+    Rebuild,
+}
+
+impl Planner<'_> {
+    pub(super) async fn alter(
+        &mut self,
+        object: &ObjectName,
+        if_exists: bool,
+        changes: &[Alteration],
+    ) -> Result<()> {
+        let name = self.scope.name(object)?;
+        if !self.scope.exists(&name) {
+            return self.excuse(if_exists, self.scope.missing(&name));
+        }
+        self.claim(&name)?;
+        let old = self.scope.stored(&name)?;
+        let (mut design, mut work) = (Design::of(&old)?, Work::None);
+        for change in changes {
+            work = work.max(self.change(&mut design, &old, change)?);
+        }
+        let added =
+            design.table.columns.iter().filter(|new| old.columns.iter().all(|column| column.id != new.id));
+        let mut added: Vec<_> = added.map(|column| column.name.clone()).collect();
+        if work == Work::Rebuild {
+            design.start_afresh(Some(&old)).await?;
+            self.drop_table(&old)?;
+            added.clear();
+        } else {
+            let kept = |subtable: &&TableName| design.rules.subtables().any(|kept| kept == *subtable);
+            let rules = TableRules::of(&old)?;
+            rules.subtables().filter(|name| !kept(name)).try_for_each(|name| self.drop_subtable(name))?;
+        }
+        let target = self.store(design, &added)?;
+        if work != Work::None {
+            let kept =
+                old.columns.iter().filter(|old| target.table.columns.iter().any(|new| new.id == old.id));
+            let items = compose::items(kept.map(|column| compose::name(&column.name)).collect());
+            if items.is_empty() {
+                return Err(invalid("one statement cannot replace all of a table's columns"));
+            }
+            let query =
+                self.query(&compose::select(items, compose::from(compose::object(&name)), None), &[])?;
+            let layout = create::layout(
+                target,
+                if work == Work::Rebuild { Effect::Copy } else { Effect::Verify },
+                &query,
+            );
+            self.steps.push(Step::Modify(Modify { query, layout: Arc::new(layout) }));
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, design: &mut Design, old: &Arc<Table>, change: &Alteration) -> Result<Work> {
+        match change {
+            Alteration::Add { elements, if_not_exists } => return self.add(design, elements, *if_not_exists),
+            Alteration::DropColumn { name, if_exists } => match schema::position(&design.table, name) {
+                Ok(position) => return drop_column(design, position),
+                Err(error) => self.excuse(*if_exists, error)?,
+            },
+            Alteration::DropConstraint { name, if_exists } if !design.has_constraint(name) => {
+                self.excuse(*if_exists, no_such_constraint(name))?;
+            }
+            Alteration::DropConstraint { name, .. } => {
+                design.rules.keys.retain(|key| key.name.as_ref() != Some(name));
+                design.rules.checks.retain(|check| check.name.as_ref() != Some(name));
+            }
+            Alteration::DropKey(columns) => match design.key_on(&design.key_columns(columns)?) {
+                Some(position) => _ = design.rules.keys.remove(position),
+                None => self.notices.push(NOT_BUILT.into()),
+            },
+            Alteration::RenameColumn { from, to } => design.rename_column(from, to)?,
+            Alteration::SetDefault { column, default } => {
+                let column = design.column(column)?;
+                let rules = ColumnRules { default: default.clone(), ..ColumnRules::of(column)? };
+                if rules.identity.is_some() {
+                    return Err(invalid(format!("identity column {} cannot have a default", column.name)));
+                }
+                rules.store(column);
+            }
+            Alteration::SetNullable { column, nullable } => {
+                if *nullable && design.rules.primary_key().is_some_and(|key| key.columns.contains(column)) {
+                    return Err(invalid(format!("column {column} is in the primary key")));
+                }
+                let was = std::mem::replace(&mut design.column(column)?.nullable, *nullable);
+                return Ok(if was && !nullable { Work::Verify } else { Work::None });
+            }
+            Alteration::AddRanges(ranges) => self.add_ranges(design, ranges)?,
+            Alteration::DropRanges { ranges, with_delete } => {
+                return self.drop_ranges(design, old, ranges, *with_delete);
+            }
+        }
+        Ok(Work::None)
+    }
+
+    fn add(&mut self, design: &mut Design, elements: &Elements, if_not_exists: bool) -> Result<Work> {
+        self.notices.extend(elements.notices.iter().map(|&notice| notice.into()));
+        let mut work = if elements.checks.is_empty() { Work::None } else { Work::Verify };
+        for column in &elements.columns {
+            if design.table.position(column.name.as_str()).is_some() {
+                let error = Error::new(Code::ColumnExists, format!("column {} already exists", column.name));
+                return self.excuse(if_not_exists, error).map(|()| Work::None);
+            }
+            design.add_column(column, None, !self.scope.teradata)?;
+            // Only a literal is sure to be one value, and not NULL.
+            let constant = column.rules.default.as_deref().map(super::expressions::is_literal).transpose()?;
+            work = work.max(match constant {
+                _ if column.rules.identity.is_some() => Work::Rebuild,
+                Some(false) => Work::Rebuild,
+                None if column.not_null => Work::Verify,
+                _ => Work::None,
+            });
+        }
+        for key in &elements.keys {
+            if let Some(name) = key.name.as_ref().filter(|name| if_not_exists && design.has_constraint(name))
+            {
+                self.notices.push(format!("index {name} already exists, skipping"));
+                continue;
+            }
+            let known = design.key_on(&key.columns).is_some();
+            design.add_key(key)?;
+            work = work.max(if known { Work::Verify } else { Work::Rebuild });
+            if key.kind == KeyKind::PrimaryKey && std::mem::take(&mut design.rules.index_by_default) {
+                (design.primary_index, work) = (design.key_columns(&key.columns)?, Work::Rebuild);
+            }
+        }
+        elements.checks.iter().try_for_each(|(name, condition)| design.add_check(name, condition))?;
+        Ok(work)
+    }
+
+    pub(super) async fn drop_index(&mut self, name: &Name, if_exists: bool) -> Result<()> {
+        let (scope, mut owners) = (self.scope, Vec::new());
+        let in_reach =
+            |table: &&Arc<Table>| [&scope.database, &scope.volatile].contains(&&table.name.database);
+        for table in scope.catalog.tables().filter(in_reach) {
+            if TableRules::of(table)?.keys.iter().any(|key| key.name.as_ref() == Some(name)) {
+                owners.push(compose::object(&table.name));
+            }
+        }
+        match &owners[..] {
+            [] => self.excuse(if_exists, no_such_constraint(name).with_hint(NOT_BUILT)),
+            [table] => {
+                self.alter(table, false, &[Alteration::DropConstraint { name: name.clone(), if_exists }])
+                    .await
+            }
+            _ => Err(invalid(format!("several tables have an index named {name}"))
+                .with_hint("Add ON and the table.")),
+        }
+    }
+}
+
+const NOT_BUILT: &str = "a non-unique secondary index is never built, so there is none to drop";
+
+fn no_such_constraint(name: &Name) -> Error {
+    Error::new(Code::NoSuchConstraint, format!("there is no constraint or index named {name}"))
+}
+
+/// A check on the column alone goes with it.
+fn drop_column(design: &mut Design, position: usize) -> Result<Work> {
+    let name = design.table.columns.remove(position).name;
+    let used = |by: &str| Err(invalid(format!("column {name} cannot be dropped, because {by} uses it")));
+    let (rules, mut work) = (&mut design.rules, Work::None);
+    if rules.keys.iter().any(|key| key.columns.contains(&name)) {
+        return used("a unique key");
+    }
+    if design.primary_index.contains(&name) {
+        match design.table.columns.first().filter(|_| rules.index_by_default) {
+            Some(first) => (design.primary_index, work) = (vec![first.name.clone()], Work::Rebuild),
+            None => return used("the primary index"),
+        }
+    }
+    for text in rules.partitioning.iter().flat_map(|partitioning| partitioning.expressions()) {
+        if columns_of(text)?.contains(&name) {
+            return used("the partitioning");
+        }
+    }
+    for check in std::mem::take(&mut rules.checks) {
+        match columns_of(&check.text)? {
+            columns if !columns.contains(&name) => rules.checks.push(check),
+            columns if columns.len() > 1 => return used(&format!("CHECK ({})", check.text)),
+            _ => {}
+        }
+    }
+    // Rows of a SET table may have differed only in this column.
+    Ok(if design.table.set && rules.keys.is_empty() { Work::Rebuild } else { work })
+}

@@ -1,0 +1,109 @@
+//! The DBC views of what the daemon holds and does at this moment.
+
+use std::collections::HashMap;
+
+use ampdb_engine::{locks, sessions, statistics, table_sizes};
+use ampdb_rows::DataType::{BigInt, Boolean, Byte, Integer, Text, TimestampTz};
+use ampdb_rows::{Result, Row};
+use chrono::{DateTime, Utc};
+use futures::FutureExt;
+
+use super::{Virtual, row};
+use crate::schema::{self, TableRules};
+use crate::scope::Scope;
+
+pub(super) const VIEWS: &[Virtual] = &[
+    Virtual {
+        name: "TableSizeV",
+        columns: &[
+            ("Vproc", Integer),
+            ("DatabaseName", Text),
+            ("TableName", Text),
+            ("CurrentPerm", BigInt),
+            ("RowCount", BigInt),
+            ("RunCount", Integer),
+        ],
+        rows: |scope| sizes(scope).boxed_local(),
+    },
+    Virtual {
+        name: "LocksV",
+        columns: &[
+            ("SessionNo", Integer),
+            ("Site", Text),
+            ("Level", Text),
+            ("DatabaseName", Text),
+            ("TableName", Text),
+            ("RowHash", Byte(4)),
+            ("Severity", Text),
+            ("Waiting", Boolean),
+            ("BlockedBy", Text),
+        ],
+        rows: |scope| lock_rows(scope).boxed_local(),
+    },
+    Virtual {
+        name: "SessionInfoV",
+        columns: &[
+            ("SessionNo", Integer),
+            ("UserName", Text),
+            ("LogonSource", Text),
+            ("Vproc", Integer),
+            ("LogonTime", TimestampTz(6)),
+            ("Statement", Text),
+        ],
+        rows: |scope| session_rows(scope).boxed_local(),
+    },
+    Virtual {
+        name: "StatisticsV",
+        columns: &[("Node", Text), ("Name", Text), ("Value", BigInt)],
+        rows: |_| counters().boxed_local(),
+    },
+];
+
+/// A table's bytes include those of its index subtables.
+async fn sizes(_scope: Scope) -> Result<Vec<Row>> {
+    let sizes = table_sizes().await;
+    let bytes: HashMap<_, _> = sizes.iter().map(|size| ((&size.table.name, size.amp), size.bytes)).collect();
+    let mut rows = Vec::new();
+    for size in sizes.iter().filter(|size| !schema::is_hidden(&size.table.name.database)) {
+        let (name, rules) = (&size.table.name, TableRules::of(&size.table)?);
+        let indexes: u64 = rules.subtables().filter_map(|subtable| bytes.get(&(subtable, size.amp))).sum();
+        rows.push(row![size.amp, name.database, name.table, size.bytes + indexes, size.rows, size.runs]);
+    }
+    Ok(rows)
+}
+
+async fn lock_rows(_scope: Scope) -> Result<Vec<Row>> {
+    let row = |lock: ampdb_engine::LockInfo| {
+        let blockers: Vec<_> = lock.blockers.iter().map(u32::to_string).collect();
+        let (hash, blockers) =
+            (lock.row_hash.map(u32::to_be_bytes), (!lock.granted).then(|| blockers.join(",")));
+        row![
+            lock.session,
+            lock.site,
+            lock.level,
+            lock.database,
+            lock.table,
+            hash,
+            lock.mode,
+            !lock.granted,
+            blockers
+        ]
+    };
+    Ok(locks().await.into_iter().map(row).collect())
+}
+
+async fn session_rows(_scope: Scope) -> Result<Vec<Row>> {
+    let row = |session: ampdb_engine::SessionInfo| {
+        let started = DateTime::<Utc>::from(session.started).timestamp_micros();
+        row![session.id, session.user, session.client, session.amp, started, session.statement.as_deref()]
+    };
+    Ok(sessions().await.into_iter().map(row).collect())
+}
+
+async fn counters() -> Result<Vec<Row>> {
+    let nodes = statistics().await;
+    Ok(nodes
+        .iter()
+        .flat_map(|node| node.counters.iter().map(|(name, value)| row![node.node, name, value]))
+        .collect())
+}
