@@ -55,7 +55,7 @@ impl Node {
         Node::Constant([value].into_iter().collect())
     }
 
-    pub fn evaluate<'a>(&'a self, row: &[Value<'a>], context: &Context<'a>) -> Result<Value<'a>> {
+    pub fn evaluate<'a>(&'a self, row: &'a [Value], context: &'a Context) -> Result<Value<'a>> {
         Ok(match self {
             Node::Constant(value) => value.get(0),
             Node::Column(position) => row[*position],

@@ -181,7 +181,8 @@ fn change(parser: &mut Parser, with: Option<With>) -> Parse<Box<Change>> {
         from.iter().flat_map(|item| item.joins.iter().map(|join| &join.relation).chain([&item.relation]));
     let qualified = table.0.len() > 1;
     let same = |found: &ObjectName| !qualified || found.to_string().eq_ignore_ascii_case(&table.to_string());
-    match factors.filter_map(named_table).find(|(found, called)| *called == alias && same(found)) {
+    let again = factors.filter_map(named_table).find(|(found, called)| *called == alias && same(found));
+    match again {
         Some((found, _)) => table = found,
         None => from.insert(0, TableWithJoins { relation, joins: Vec::new() }),
     }

@@ -51,9 +51,10 @@ impl Explanation {
         let refusal = if locks.nowait { ", and give up if it is not free" } else { "" };
         for lock in set {
             let severity = severity(lock.severity);
-            let gatekeeper = match gatekeeper_amp(&lock.target) {
-                Some(amp) => format!("the gatekeeper on AMP {amp}"),
-                None => "the dedicated gatekeeper".into(),
+            let gatekeeper = match &lock.target {
+                Target::Table(name) => gatekeeper_amp(name)
+                    .map_or("the dedicated gatekeeper".into(), |amp| format!("the gatekeeper on AMP {amp}")),
+                _ => "its gatekeeper".into(),
             };
             let pseudo = |object: &str| {
                 format!(

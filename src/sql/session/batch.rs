@@ -84,7 +84,7 @@ impl Session {
             Err(PointError { done, error }) => (done, Some(error)),
         };
         if commit && error.is_none() {
-            self.rollback();
+            self.close_committed();
         }
         let (mut rest, count) = (&mut results[..], members.len());
         for (number, (member, (_, params))) in members.into_iter().zip(statements).enumerate() {

@@ -78,7 +78,7 @@ impl Session {
         let results = self.txn().points(points, wait, commit).await;
         let mut results = results.map_err(|failure| point.explain_error(failure.error))?;
         if commit {
-            self.rollback();
+            self.close_committed();
         }
         point.outcome(arguments, &mut results, returned)
     }
@@ -210,7 +210,7 @@ impl Session {
         let (locks, amp) = Session::query_locks(&plan.locks, query, params);
         let snapshot = self.pin(&locks, query, amp).await?;
         // A read that is a whole transaction lets go of its locks now, so a slow client holds up nobody.
-        if self.may_commit(last) && !self.begun().written {
+        if self.may_commit(last) && !self.has_written() {
             self.commit().await?;
         }
         let batches = query.run(snapshot, params, self.interrupt().clone());

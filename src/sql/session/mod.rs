@@ -37,6 +37,8 @@ pub struct Session {
     volatile: Volatile,
     templates: Templates,
     notices: Vec<String>,
+    /// A transaction that wrote has committed since the connection last asked.
+    committed: bool,
 }
 
 impl Session {
@@ -64,6 +66,7 @@ impl Session {
             volatile: Volatile::new(),
             templates: Templates::default(),
             notices: Vec::new(),
+            committed: false,
         }
     }
 

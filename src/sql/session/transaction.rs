@@ -128,18 +128,33 @@ impl Session {
     }
 
     pub(super) async fn commit(&mut self) -> Result<()> {
-        let mut result = Ok(());
-        if self.volatile.empties_at_commit && self.open.as_ref().is_some_and(|open| open.written) {
+        let (mut result, wrote) = (Ok(()), self.has_written());
+        if self.volatile.empties_at_commit && wrote {
             result = self.empty_volatile_tables().await;
         }
-        if let Some(open) = self.open.take().filter(|_| result.is_ok()) {
+        if let Some(mut open) = self.open.take().filter(|_| result.is_ok()) {
             result = open.txn.commit().await;
         }
+        self.committed |= wrote && result.is_ok();
         self.rollback();
         result
     }
 
-    /// Also clears away a transaction that the engine has committed.
+    /// Clears away a transaction that the engine committed along with its last points.
+    pub(super) fn close_committed(&mut self) {
+        self.committed |= self.has_written();
+        self.rollback();
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.written)
+    }
+
+    /// True once after a transaction that wrote has committed.
+    pub fn take_committed(&mut self) -> bool {
+        std::mem::take(&mut self.committed)
+    }
+
     pub(super) fn rollback(&mut self) {
         self.open = None;
         self.block = Block::None;

@@ -36,7 +36,7 @@ impl Sequence {
         let invalid = |why| Error::new(Code::BadDefinition, format!("identity column {} {why}", column.name));
         let range = column.data_type.range().filter(|_| column.data_type.scale() == Some(0));
         let range = range.ok_or_else(|| invalid("must hold whole numbers"))?;
-        let lowest = identity.minimum.unwrap_or(i64::MIN + 1).into();
+        let lowest = i128::from(identity.minimum.unwrap_or(i64::MIN + 1));
         let (low, high) =
             (-*range.end().min(&-lowest), *range.end().min(&identity.maximum.unwrap_or(i64::MAX).into()));
         let (start, step) = (i128::from(identity.start), i128::from(identity.increment));
