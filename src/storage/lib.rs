@@ -31,7 +31,7 @@ pub use key_index::{KeyIndex, prefetch};
 pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
 pub use page::{BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Selection, Strings, Values};
-pub use record::{Edit, Shared};
+pub use record::{DeletedRange, Edit, Shared};
 pub use recovery::Recovery;
 pub use run::{Gathered, LiveRun, write_run};
 pub use scan::{PageBounds, PageFilter, Scan, ScanSpec, View};

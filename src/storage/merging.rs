@@ -4,11 +4,16 @@
 //! loaded, merges wait until they can be wide, which writes each row few times. Lookups, or a pause in
 //! the writing, make them eager.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use ampdb_bynet::{Priority, sleep, spawn};
 
-use crate::{LiveRun, Signal, Store, TableStore, table::merge};
+use ampdb_rows::Table;
+
+use crate::{
+    LiveRun, Signal, Store, TableStore,
+    table::{MOST_MERGED_ROWS, Span, merge},
+};
 
 /// A table that was not written for this long is at rest.
 const TICK: Duration = Duration::from_millis(500);
@@ -96,13 +101,12 @@ impl Store {
             self.merging.wake.until(|| self.merging.due[lane as usize].take()).await;
             for table in self.tables() {
                 let Some(definition) = table.definition.borrow().clone() else { continue };
-                let runs =
-                    if table.activity.due[lane as usize].take() { choose(&table, lane) } else { Vec::new() };
-                if runs.is_empty() {
+                let is_due = table.activity.due[lane as usize].take();
+                let Some((runs, split)) = is_due.then(|| choose(&table, &definition, lane)).flatten() else {
                     continue;
-                }
+                };
                 table.activity.merging[lane as usize].set(true);
-                match merge(&table.volume, &definition, runs).await {
+                match merge(&table.volume, &definition, runs, split).await {
                     // A column added meanwhile is missing from the output as it was from the inputs.
                     Ok(merged) => {
                         table.install(merged).await;
@@ -124,19 +128,35 @@ impl Store {
     /// Holds a load back while merges are far behind it.
     pub async fn wait_for_merges(&self, table: &TableStore) {
         let most = 4 * table.volume.tuning.busy_runs;
-        while table.run_count() > most && table.activity.merging.iter().any(Cell::get) {
+        let is_crowded = || table.run_count() > most && spans(table).values().any(|runs| runs.len() > most);
+        while table.activity.merging.iter().any(Cell::get) && is_crowded() {
             sleep(Duration::from_millis(5)).await;
         }
     }
 
     /// How many runs are waiting to be merged, or being merged.
     pub fn merge_backlog(&self) -> usize {
-        let backlog = |table: &Rc<TableStore>| choose_from(table, table.runs(), 2, true).len();
+        let backlog = |table: &Rc<TableStore>| -> usize {
+            let chosen = |(span, runs)| choose_from(table, span, runs, 2, true);
+            spans(table).into_iter().filter_map(chosen).map(|(runs, _)| runs.len()).sum()
+        };
         self.tables().iter().map(backlog).sum()
     }
 }
 
-fn choose(table: &TableStore, lane: Lane) -> Vec<LiveRun> {
+fn spans(table: &TableStore) -> BTreeMap<Span, Vec<LiveRun>> {
+    table
+        .definition
+        .borrow()
+        .as_ref()
+        .map(|definition| Span::group(definition, table.runs()))
+        .unwrap_or_default()
+}
+
+/// Runs to merge, and the span of partitions to split them by.
+type Choice = Option<(Vec<LiveRun>, Option<Span>)>;
+
+fn choose(table: &TableStore, definition: &Table, lane: Lane) -> Choice {
     let Activity { written, looked_up, .. } = &table.activity;
     let at_rest = written.get() == 0;
     let (files, inline): (Vec<_>, Vec<_>) =
@@ -149,19 +169,27 @@ fn choose(table: &TableStore, lane: Lane) -> Vec<LiveRun> {
     };
     let oversized = |live: &LiveRun| live.run.bytes() > 2 * tuning.inline_bytes as u64;
     match lane {
-        Lane::Inline if inline.iter().any(oversized) || at_rest && inline.len() > 1 => inline,
-        Lane::Inline => choose_from(table, inline, least, at_rest),
-        Lane::Files => choose_from(table, files, least, at_rest),
+        Lane::Inline if inline.iter().any(oversized) || at_rest && inline.len() > 1 => Some((inline, None)),
+        Lane::Inline => choose_from(table, Span::default(), inline, least, at_rest),
+        Lane::Files => (Span::group(definition, files).into_iter().rev())
+            .find_map(|(span, runs)| choose_from(table, span, runs, least, at_rest)),
     }
 }
 
 /// The most runs of like size, smallest first, so that each merge makes a row's run much larger.
-fn choose_from(table: &TableStore, mut runs: Vec<LiveRun>, least: usize, at_rest: bool) -> Vec<LiveRun> {
+fn choose_from(
+    table: &TableStore,
+    span: Span,
+    mut runs: Vec<LiveRun>,
+    least: usize,
+    at_rest: bool,
+) -> Choice {
     // A merge needs 4 bytes of memory a row, and a page of each input.
     let share = table.volume.memory_share();
-    let most_rows = (share / 64).min(1 << 30);
+    let most_rows = (share / 64).min(MOST_MERGED_ROWS);
     runs.sort_by_key(LiveRun::live_rows);
     let (mut rows, mut live_rows, mut bytes, mut pages, mut count) = (0, 0, 0, 0, 0);
+    let mut split = None;
     for (taken, live) in (1..=MOST_INPUTS).zip(&runs) {
         (rows, live_rows, bytes) =
             (rows + live.run.rows, live_rows + live.live_rows(), bytes + live.run.bytes());
@@ -171,16 +199,20 @@ fn choose_from(table: &TableStore, mut runs: Vec<LiveRun>, least: usize, at_rest
         }
         let grows_enough =
             if at_rest { 4 * live_rows >= 5 * live.live_rows() } else { live_rows >= 3 * live.live_rows() };
-        if taken >= 2 && grows_enough {
+        // Parts small enough to be inline are mixed again. With this much, they are half at most.
+        if span.can_split() && bytes >= 32 * table.volume.tuning.inline_bytes as u64 {
+            split = Some(span);
+        }
+        if split.is_some() || taken >= 2 && grows_enough {
             count = taken;
         }
     }
     let mergeable = runs.iter().filter(|live| live.run.rows <= most_rows / 2).count();
-    if mergeable >= least && count >= (least / 4).max(2) {
+    if at_rest && split.is_some() || mergeable >= least && count >= (least / 4).max(2) {
         runs.truncate(count);
-        return runs;
+        return Some((runs, split));
     }
     // Or one run that is worth rewriting for its deleted rows alone.
     let wasteful = |live: &LiveRun| live.dead.count() * if at_rest { 5 } else { 2 } >= live.run.rows;
-    runs.into_iter().find(wasteful).into_iter().collect()
+    runs.into_iter().find(wasteful).map(|live| (vec![live], None))
 }

@@ -54,8 +54,18 @@ pub(crate) struct TableChange {
     pub deleted: Vec<u64>,
     /// Runs with no columns, whose Row IDs are deleted too.
     pub tombstones: Vec<StoredRun>,
+    pub deleted_ranges: Vec<DeletedRange>,
     pub runs: Vec<StoredRun>,
     pub rows: Vec<(u64, Vec<u8>)>,
+}
+
+/// Every row whose stored integer in a column is from `least` to `greatest`.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy)]
+pub struct DeletedRange {
+    /// The column's id.
+    pub column: u32,
+    pub least: i64,
+    pub greatest: i64,
 }
 
 #[derive(Archive, Serialize, Deserialize)]

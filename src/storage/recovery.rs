@@ -187,6 +187,9 @@ async fn replay_table(draft: Draft, change: TableChange) -> Result<(), FileError
         }
         draft.delete_ids(&table, &ids).await?;
     }
+    for range in change.deleted_ranges {
+        draft.delete_range(&table, range).await?;
+    }
     open(change.runs).await?.into_iter().for_each(|run| draft.add_run(run));
     change.rows.iter().for_each(|(id, row)| draft.insert(&table, RowId(*id), Row::from_bytes(row)));
     draft.publish();

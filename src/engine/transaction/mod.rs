@@ -3,12 +3,12 @@
 mod commit;
 mod work;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
 
 use ampdb_bynet::{self as bynet, Priority, broadcast};
 use ampdb_locks::{LockSet, Site, TxnId};
 use ampdb_rows::{Result, Table, TableId};
-use ampdb_storage::Edit;
+use ampdb_storage::{DeletedRange, Draft, Edit};
 pub(crate) use commit::to_the_end;
 use smallvec::SmallVec;
 pub(crate) use work::Work;
@@ -97,16 +97,42 @@ impl Transaction {
 
     /// Deletes every row, in a time that does not depend on their number. It needs a WRITE lock.
     pub async fn truncate(&mut self, table: &Arc<Table>) -> Result<u64> {
-        let (txn, id) = (self.id, table.id);
-        self.touch_all_amps();
-        (0..bynet::amps()).for_each(|amp| self.wrote(amp));
-        let truncate = async move || {
-            let (amp, draft) = (amp(), amp().draft(txn, id));
+        let truncate = |draft: Draft| async move {
             let rows = draft.rows();
             draft.truncate();
-            amp.reserve_log(txn, &[]).await.map(|()| rows)
+            Ok(rows)
         };
-        broadcast(Priority::Latency, truncate).await.into_iter().sum()
+        self.delete_on_all_amps(table.id, Priority::Latency, truncate).await
+    }
+
+    /// Deletes the rows whose stored value in the partitioning column is within a range, whole pages at
+    /// a time. It needs a WRITE lock.
+    pub async fn delete_range(&mut self, table: &Arc<Table>, values: RangeInclusive<i64>) -> Result<u64> {
+        let column = table.partitioning.as_ref().expect("the table is partitioned").column;
+        let (id, table) = (table.id, table.clone());
+        let range = DeletedRange { column, least: *values.start(), greatest: *values.end() };
+        let delete = move |draft: Draft| async move { Ok(draft.delete_range(&table, range).await?) };
+        self.delete_on_all_amps(id, Priority::Query, delete).await
+    }
+
+    async fn delete_on_all_amps<F: Future<Output = Result<u64>> + 'static>(
+        &mut self,
+        table: TableId,
+        priority: Priority,
+        delete: impl FnOnce(Draft) -> F + Clone + Send + 'static,
+    ) -> Result<u64> {
+        let txn = self.id;
+        self.touch_all_amps();
+        (0..bynet::amps()).for_each(|amp| self.wrote(amp));
+        let delete = move || {
+            // Made as the message arrives, so that a rollback sent after it finds the draft.
+            let deleting = delete(amp().draft(txn, table));
+            async move {
+                let rows = deleting.await?;
+                amp().reserve_log(txn, &[]).await.map(|()| rows)
+            }
+        };
+        broadcast(priority, delete).await.into_iter().sum()
     }
 
     pub fn savepoint(&mut self) -> Savepoint {

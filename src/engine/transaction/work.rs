@@ -66,7 +66,14 @@ impl Amp {
 
     /// Sets aside log space for the transaction's commit as it now stands.
     pub(crate) async fn reserve_log(&self, txn: TxnId, edits: &[Edit]) -> Result<()> {
-        let drafts: SmallVec<[Draft; 4]> = self.with_work(txn, |work| work.drafts.iter().cloned().collect());
+        // A transaction that was rolled back meanwhile has no work, and must not be given any.
+        let drafts: SmallVec<[Draft; 4]> = match self.works.borrow().get(&txn) {
+            Some(work) => work.drafts.iter().cloned().collect(),
+            None => SmallVec::new(),
+        };
+        if !edits.is_empty() {
+            self.with_work(txn, |_| {});
+        }
         let space = self.store.reserve(edits, &drafts).await?;
         if let Some(work) = self.works.borrow_mut().get_mut(&txn) {
             work.space = space;

@@ -8,11 +8,14 @@ use std::{
 };
 
 use ampdb_bynet::yield_if_needed;
-use ampdb_rows::{Row, RowId, Table};
+use ampdb_rows::{Row, RowId, Table, Value};
 
 use super::{Lookup, Merged, TableStore, merge, row_set::RowSet};
 use crate::{
-    FileError, Gathered, LiveRun, PageBounds, Place, ScanSpec, View, dead::Dead, order, record::TableChange,
+    FileError, Gathered, LiveRun, PageBounds, Place, ScanSpec, View,
+    dead::Dead,
+    order,
+    record::{DeletedRange, TableChange},
     run::RunWriter,
 };
 
@@ -35,10 +38,16 @@ pub(super) struct Workspace {
     pub(super) gone_from_tail: BTreeSet<RowId>,
     deleted: Vec<u64>,
     tombstones: Vec<LiveRun>,
+    deleted_ranges: Vec<DeletedRange>,
     followed: bool,
 }
 
 impl Workspace {
+    /// The rows that it has deleted from a run, its own or a committed one.
+    fn dead_in(&mut self, run: u64) -> &mut Dead {
+        self.own.run_mut(run).map_or_else(|| self.gone.entry(run).or_default(), |own| &mut own.dead)
+    }
+
     /// The committed tail has become `sealed`.
     pub(super) fn follow_tail(&mut self, sealed: &LiveRun) {
         let run = &sealed.run;
@@ -54,11 +63,10 @@ impl Workspace {
     }
 
     pub(super) fn follow_merge(&mut self, merged: &Merged) {
-        let mut moved = Dead::default();
+        let mut moved = Default::default();
         self.gone.retain(|&run, dead| !merged.carry(run, dead, &mut moved));
-        if moved.count() > 0 {
-            self.gone.insert(merged.output.id(), moved);
-        }
+        self.gone
+            .extend(merged.outputs.iter().map(LiveRun::id).zip(moved).filter(|(_, dead)| dead.count() > 0));
     }
 }
 
@@ -143,6 +151,12 @@ impl Draft {
             },
         };
         workspace.deleted.extend(new.then_some(id.0));
+        self.follow(workspace);
+        new
+    }
+
+    /// From now on merges tell it where the rows that it deleted have gone.
+    fn follow(&self, workspace: &mut Workspace) {
         if !std::mem::replace(&mut workspace.followed, true) {
             let mut deleters = self.table.deleters.borrow_mut();
             if deleters.len() == deleters.capacity() {
@@ -150,7 +164,40 @@ impl Draft {
             }
             deleters.push(Rc::downgrade(&self.workspace));
         }
-        new
+    }
+
+    /// Deletes the rows whose stored integer in a column is within a range, a page at a time, and says
+    /// how many there were. The log gets only the range.
+    pub async fn delete_range(&self, table: &Table, range: DeletedRange) -> Result<u64, FileError> {
+        let position = table.columns.iter().position(|column| column.id == range.column);
+        let (columns, wanted) =
+            (Vec::from_iter(position), i128::from(range.least)..=i128::from(range.greatest));
+        let keep = Box::new(move |page: &PageBounds<'_>| {
+            page.column(0).is_none_or(|page| page.0 <= range.greatest.into() && page.1 >= range.least.into())
+        });
+        let (_hold, before) = (self.table.hold(), self.rows());
+        let mut scan = self.view().scan(table, ScanSpec { columns, keep: Some(keep), ..ScanSpec::default() });
+        while let Some(page) = scan.next_page().await? {
+            let whole = page.column(0).validity().is_none()
+                && page.bounds(0).is_some_and(|page| wanted.contains(&page.0) && wanted.contains(&page.1));
+            let is_within =
+                |row| matches!(page.column(0).value(row), Value::Int(value) if wanted.contains(&value));
+            let word = |index: usize| {
+                let rows = index * 64..page.rows().min(index * 64 + 64);
+                let within = match whole {
+                    true => u64::MAX >> (64 - rows.len()),
+                    false => rows.rev().fold(0, |word, row| word << 1 | u64::from(is_within(row))),
+                };
+                within & !page.dead().map_or(0, |dead| dead[index])
+            };
+            let bitmap: Vec<_> = (0..page.rows().div_ceil(64)).map(word).collect();
+            let place = page.place(0);
+            self.workspace.borrow_mut().dead_in(place.run).insert_page(place.page, &bitmap);
+            yield_if_needed().await;
+        }
+        self.workspace.borrow_mut().deleted_ranges.push(range);
+        self.follow(&mut self.workspace.borrow_mut());
+        Ok(before - self.rows())
     }
 
     /// Deletes rows by Row ID, and says how many were there.
@@ -202,12 +249,13 @@ impl Draft {
 
     /// What its log record will hold, roughly.
     pub fn log_bytes(&self) -> u64 {
-        let Workspace { own, deleted, .. } = &*self.workspace.borrow();
+        let Workspace { own, deleted, deleted_ranges, .. } = &*self.workspace.borrow();
         let run = |live: &LiveRun| {
             64 + live.dead.pages().count() as u64 * 1024 + live.run.file().map_or(live.run.bytes(), |_| 0)
         };
         own.runs.iter().map(run).sum::<u64>()
-            + (own.tail.bytes + own.tail.count * 24 + deleted.len() * 8) as u64
+            + (own.tail.bytes + own.tail.count * 24 + deleted.len() * 8 + size_of_val(&deleted_ranges[..]))
+                as u64
             + 128
     }
 
@@ -235,7 +283,7 @@ impl Draft {
         if inline.len() >= 32
             || inline.iter().map(|live| live.run.bytes()).sum::<u64>() > 4 * volume.tuning.inline_bytes as u64
         {
-            let merged = Box::pin(merge(volume, table, inline)).await?;
+            let merged = Box::pin(merge(volume, table, inline, None)).await?;
             self.workspace.borrow_mut().own.install(&merged);
         }
         Ok(())
@@ -243,12 +291,13 @@ impl Draft {
 
     /// Its part of a log record.
     pub(crate) fn store(&self) -> TableChange {
-        let Workspace { truncated, own, deleted, tombstones, .. } = &*self.workspace.borrow();
+        let Workspace { truncated, own, deleted, tombstones, deleted_ranges, .. } = &*self.workspace.borrow();
         let tombstones = tombstones.iter().map(LiveRun::store).collect();
         TableChange {
             truncated: *truncated,
             deleted: deleted.clone(),
             tombstones,
+            deleted_ranges: deleted_ranges.clone(),
             ..own.store(self.table.id)
         }
     }

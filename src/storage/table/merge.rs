@@ -1,4 +1,4 @@
-//! Merges runs into one, a window of Row IDs at a time.
+//! Merges runs into one, or into one for each part of a span of partitions, a window of Row IDs at a time.
 //!
 //! Each window's rows are sorted and encoded as a load's are, so a wide merge costs little more a row
 //! than a narrow one.
@@ -7,7 +7,9 @@ use std::rc::Rc;
 
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::Table;
+use futures::future::try_join_all;
 
+use super::partitions::{Span, WAYS};
 use crate::{
     FileError, Gathered, LiveRun, Page, Pick, Scan, ScanSpec, Selection, View, Volume, dead::Dead, order,
     run::RunWriter,
@@ -16,9 +18,13 @@ use crate::{
 const WINDOW_ROWS: u64 = 64 << 10;
 const WINDOW_BYTES: u64 = 4 << 20;
 
+/// A row's new place is one word: its output, and then its number there.
+const NUMBER_BITS: u32 = u32::BITS - WAYS.ilog2();
+pub(crate) const MOST_MERGED_ROWS: u64 = 1 << NUMBER_BITS;
+
 pub(crate) struct Merged {
-    pub(super) output: LiveRun,
-    output_starts: Vec<u32>,
+    pub(super) outputs: Vec<LiveRun>,
+    output_starts: Vec<Vec<u32>>,
     inputs: Vec<Input>,
 }
 
@@ -45,14 +51,16 @@ impl Merged {
         self.inputs.iter().map(|input| &input.live)
     }
 
-    /// Adds to `into` the output's places for those of a run's `dead` rows that the merge kept. False
+    /// Adds to `into` the outputs' places for those of a run's `dead` rows that the merge kept. False
     /// if that run was no input.
-    pub(super) fn carry(&self, run: u64, dead: &Dead, into: &mut Dead) -> bool {
+    pub(super) fn carry(&self, run: u64, dead: &Dead, into: &mut [Dead; WAYS]) -> bool {
         let Some(input) = self.inputs.iter().find(|input| input.live.id() == run) else { return false };
         dead.since(&input.live.dead, |page, row| {
-            let number = input.moved_to[input.starts[page as usize] as usize + row];
-            let page = self.output_starts.partition_point(|&start| start <= number) - 1;
-            into.insert(page as u32, (number - self.output_starts[page]) as usize);
+            let place = input.moved_to[input.starts[page as usize] as usize + row];
+            let (output, number) = ((place >> NUMBER_BITS) as usize, place % MOST_MERGED_ROWS as u32);
+            let starts = &self.output_starts[output];
+            let page = starts.partition_point(|&start| start <= number) - 1;
+            into[output].insert(page as u32, (number - starts[page]) as usize);
         });
         true
     }
@@ -89,6 +97,7 @@ pub(crate) async fn merge(
     volume: &Rc<Volume>,
     table: &Table,
     runs: Vec<LiveRun>,
+    split: Option<Span>,
 ) -> Result<Merged, FileError> {
     let mut memory = volume.memory.nothing();
     memory.force(
@@ -105,7 +114,9 @@ pub(crate) async fn merge(
     let input =
         |live: LiveRun| Input { starts: page_starts(&live), moved_to: vec![0; live.run.rows as usize], live };
     let mut inputs: Vec<_> = runs.into_iter().map(input).collect();
-    let (mut writer, mut written) = (RunWriter::new(volume, Some(table)), 0);
+    let mut writers: Vec<_> = (0..split.map_or(1, |_| WAYS as u32))
+        .map(|output| (RunWriter::new(volume, Some(table)), output << NUMBER_BITS))
+        .collect();
     for end in ends {
         // For each batch: its input, and the number there of its first row.
         let (mut batches, mut origins, mut ids, mut picks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -136,13 +147,25 @@ pub(crate) async fn merge(
         }
         let (ids, order) = order::by_row_id(&ids);
         let picks: Vec<_> = order.into_iter().map(|index| picks[index as usize]).collect();
-        for (pick, number) in picks.iter().zip(written..) {
-            let (input, first) = origins[pick.batch as usize];
-            inputs[input].moved_to[first + pick.row as usize] = number;
+        let parts = match split {
+            None => vec![(ids, picks)],
+            Some(span) => {
+                let mut parts = vec![(Vec::new(), Vec::new()); WAYS];
+                for (row, part) in span.parts(table, &batches, &picks).into_iter().enumerate() {
+                    parts[usize::from(part)].extend([(ids[row], picks[row])]);
+                }
+                parts
+            }
+        };
+        for ((writer, next), (ids, picks)) in writers.iter_mut().zip(parts) {
+            for (number, pick) in picks.iter().enumerate() {
+                let (input, first) = origins[pick.batch as usize];
+                inputs[input].moved_to[first + pick.row as usize] = *next + number as u32;
+            }
+            *next = next.wrapping_add(ids.len() as u32);
+            writer.append(Gathered { batches: &batches, picks: &picks, ids: &ids }).await?;
         }
-        written += ids.len() as u32;
-        writer.append(Gathered { batches: &batches, picks: &picks, ids: &ids }).await?;
     }
-    let output = writer.finish().await?;
-    Ok(Merged { output_starts: page_starts(&output), output, inputs })
+    let outputs = try_join_all(writers.into_iter().map(|(writer, _)| writer.finish())).await?;
+    Ok(Merged { output_starts: outputs.iter().map(page_starts).collect(), outputs, inputs })
 }

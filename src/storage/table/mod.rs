@@ -3,6 +3,7 @@
 mod draft;
 mod lookup;
 mod merge;
+mod partitions;
 mod row_set;
 mod tail;
 
@@ -16,7 +17,8 @@ use ampdb_rows::{Table, TableId};
 pub use draft::Draft;
 use draft::Workspace;
 pub use lookup::{Found, Lookup};
-pub(crate) use merge::{Merged, merge};
+pub(crate) use merge::{MOST_MERGED_ROWS, Merged, merge};
+pub(crate) use partitions::Span;
 use row_set::RowSet;
 
 use crate::{LiveRun, Signal, View, Volume, record::TableChange, run::RunFile};
@@ -110,7 +112,7 @@ impl TableStore {
         Hold(self.clone())
     }
 
-    /// Puts a merge's run in the place of its inputs.
+    /// Puts a merge's runs in the place of its inputs.
     pub(crate) async fn install(&self, merged: Merged) {
         self.finished.borrow_mut().push(merged);
         self.install_finished();

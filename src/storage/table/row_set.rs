@@ -38,15 +38,17 @@ impl RowSet {
         self.tail.seal(volume).inspect(|run| self.add(run.clone()))
     }
 
-    /// Swaps a merge's inputs for its output, with the deletes that came while it ran. False if the
+    /// Swaps a merge's inputs for its outputs, with the deletes that came while it ran. False if the
     /// inputs have gone meanwhile.
     pub(super) fn install(&mut self, merged: &Merged) -> bool {
         if !merged.inputs().all(|input| self.run_mut(input.id()).is_some()) {
             return false;
         }
-        let mut output = merged.output.clone();
-        self.runs.retain(|live| !merged.carry(live.id(), &live.dead, &mut output.dead));
-        self.add(output);
+        let mut moved = Default::default();
+        self.runs.retain(|live| !merged.carry(live.id(), &live.dead, &mut moved));
+        for (output, dead) in merged.outputs.iter().zip(moved) {
+            self.add(LiveRun { dead, ..output.clone() });
+        }
         true
     }
 

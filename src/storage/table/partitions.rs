@@ -1,0 +1,63 @@
+//! Which runs of a partitioned table belong together.
+//!
+//! A load writes mixed runs, as one for each partition would be tiny. Merges then split them 16 ways at
+//! a time, down a tree over the partition numbers, for as long as the parts are worth a file each.
+
+use std::collections::BTreeMap;
+
+use ampdb_rows::{Partitioning, Slice, Table};
+use arrow::array::ArrayRef;
+
+use crate::{LiveRun, Pick};
+
+const BITS: u32 = 4;
+pub(super) const WAYS: usize = 1 << BITS;
+
+/// The partitions whose numbers agree in all but their last `height` digits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span {
+    height: u32,
+    first: usize,
+}
+
+impl Span {
+    /// The least that covers a run. NULLs have no bounds, so they may be in any.
+    fn of(live: &LiveRun, partitioning: &Partitioning) -> Option<Self> {
+        let (run, slot) = (&live.run, live.run.slot_of(partitioning.column, 0)?);
+        let (least, greatest) = (0..run.directory.pages.len())
+            .filter_map(|page| run.directory.chunks[run.chunk_index(page, slot)].bounds)
+            .reduce(|all, page| (all.0.min(page.0), all.1.max(page.1)))?;
+        let (low, high) = (partitioning.partition_of(least), partitioning.partition_of(greatest));
+        let height = (usize::BITS - (low ^ high).leading_zeros()).div_ceil(BITS);
+        Some(Self { height, first: low >> (BITS * height) << (BITS * height) })
+    }
+
+    /// Runs by their spans. A table with no partitions has one.
+    pub(crate) fn group(table: &Table, runs: Vec<LiveRun>) -> BTreeMap<Self, Vec<LiveRun>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for live in runs {
+            let span = table.partitioning.as_ref().and_then(|partitioning| Self::of(&live, partitioning));
+            groups.entry(span.unwrap_or_default()).or_default().push(live);
+        }
+        groups
+    }
+
+    pub(crate) fn can_split(self) -> bool {
+        self.height > 0
+    }
+
+    /// Which of the span's parts each picked row belongs to.
+    pub(super) fn parts(self, table: &Table, batches: &[Vec<ArrayRef>], picks: &[Pick]) -> Vec<u8> {
+        let partitioning = table.partitioning.as_ref().expect("only partitions are split");
+        let position = table.columns.iter().position(|column| column.id == partitioning.column);
+        let position = position.expect("a partitioning column cannot be dropped");
+        let values: Vec<_> = batches.iter().map(|batch| Slice::of(&batch[position])).collect();
+        let part = |pick: &Pick| {
+            let ampdb_rows::Value::Int(value) = values[pick.batch as usize].get(pick.row as usize) else {
+                return 0;
+            };
+            ((partitioning.partition_of(value as i64) >> (BITS * (self.height - 1))) % WAYS) as u8
+        };
+        picks.iter().map(part).collect()
+    }
+}
