@@ -111,7 +111,7 @@ impl Connection {
         let values = statement.bind(&mut self.session, &bind, &mut self.scratch).await?;
         let shape = |prepared: Rc<Prepared>| {
             let formats = prepared.columns().map(|columns| bind.result_formats.for_values(columns.len()));
-            Ok(Shape { formats: formats.unwrap_or(Ok(Formats::Text))?, prepared })
+            formats.unwrap_or(Ok(Formats::Text)).map(|formats| Shape { formats, prepared })
         };
         let shape = statement.prepared().map(shape).transpose()?;
         self.portals.insert(bind.portal, Portal { shape, state: State::Bound(values) })?;

@@ -254,6 +254,9 @@ impl Connection {
         backend::ready_for_query(&mut self.wire.output, status);
         if let Some(time) = self.started.take().map(|started| started.elapsed()) {
             self.seat.latencies().requests.record(time);
+            if self.session.take_committed() {
+                self.seat.latencies().commits.record(time);
+            }
         }
         self.wire.flush().await
     }
