@@ -30,7 +30,10 @@ pub use error::{FORMAT_VERSION, FileError};
 pub use key_index::{KeyIndex, prefetch};
 pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
-pub use page::{BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Selection, Strings, Values};
+pub use page::{
+    BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Scaled, Selection, StringAt, Strings, Values, float_order,
+    float_ordinal,
+};
 pub use record::{DeletedRange, Edit, Shared};
 pub use recovery::Recovery;
 pub use run::{Gathered, LiveRun, write_run};

@@ -50,11 +50,8 @@ pub struct PageBounds<'a> {
 
 impl PageBounds<'_> {
     /// The least and greatest value that is not NULL, by the column's place among those asked for.
-    pub fn column(&self, index: usize) -> Option<(i128, i128)> {
-        self.narrow(index).map(|(least, greatest)| (least.into(), greatest.into()))
-    }
-
-    fn narrow(&self, index: usize) -> Option<(i64, i64)> {
+    /// Floats give their ordinals.
+    pub fn column(&self, index: usize) -> Option<(i64, i64)> {
         self.run.directory.chunks[self.run.chunk_index(self.page, self.slots[index]?)].bounds
     }
 
@@ -232,7 +229,7 @@ impl Scan {
             dead: stripe.run.dead.page(number as u32).cloned(),
             row_ids,
             columns: stripe.slots.iter().enumerate().map(chunk).collect(),
-            bounds: (0..stripe.slots.len()).map(|index| bounds.narrow(index)).collect(),
+            bounds: (0..stripe.slots.len()).map(|index| bounds.column(index)).collect(),
             first: Place { run: run.id, page: number as u32, row: 0 },
         };
         if straddles {

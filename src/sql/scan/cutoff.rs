@@ -9,7 +9,7 @@ use arrow::compute::SortOptions;
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
 use super::vector::kernels::{gather, map, zip};
-use super::vector::{Buffer, Class, Data, Mask, Vector};
+use super::vector::{Buffer, Class, Data, Mask, Vector, heads};
 
 /// Beyond this, too few rows are dropped to pay for the heap.
 const MOST_ROWS: usize = 1 << 18;
@@ -93,14 +93,7 @@ impl Cutoff {
 
 fn word_ranks(words: Slice) -> Buffer<i64> {
     match words {
-        Slice::Bytes { offsets, data } => Buffer::collect(offsets.windows(2).map(|ends| {
-            let (start, len) = (ends[0] as usize, (ends[1] - ends[0]).min(8) as u32);
-            let first = data[start..]
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(|i| data.get(start + i).copied().unwrap_or(0)));
-            (u64::from_be_bytes(first) & !u64::MAX.unbounded_shr(len * 8)) as i64 ^ i64::MIN
-        })),
+        Slice::Bytes { offsets, data } => heads(offsets, data, |head| (head >> 64) as i64 ^ i64::MIN),
         Slice::I128(values) => {
             Buffer::collect(values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64))
         }

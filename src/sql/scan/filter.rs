@@ -10,7 +10,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
-use super::vector::{Limits, limits};
+use super::vector::Limits;
 
 /// Once fewer than one row in this many are left, fetching their values one by one beats unpacking all.
 const SPARSE: usize = 32;
@@ -71,10 +71,10 @@ impl Filter {
         self.conjuncts.iter().filter_map(|&id| program.as_range(id))
     }
 
-    /// Integer columns, each with the range that a row's value must be in.
+    /// Columns, each with the range that a row's ordinal must be in.
     pub fn column_ranges(&self, program: &Program) -> Vec<(usize, Limits)> {
-        let integers = self.ranges(program).filter(|(input, _)| limits(program.data_type(*input)).is_some());
-        integers.filter_map(|(input, range)| Some((program.as_column(input)?, range.clone()))).collect()
+        let of_column = |(input, range): (_, &Limits)| Some((program.as_column(input)?, range.clone()));
+        self.ranges(program).filter_map(of_column).collect()
     }
 
     /// Narrows `hashes` by the tests on `HASHBUCKET(HASHROW(primary index))`. `columns` are the scan's.

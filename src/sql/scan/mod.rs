@@ -2,6 +2,7 @@
 //! `docs/scans.md` describes the pipeline.
 
 mod aggregate;
+mod columns;
 mod cutoff;
 mod expression;
 mod filter;
@@ -20,13 +21,14 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool};
 use futures::stream::{self, LocalBoxStream, StreamExt};
 
-use self::aggregate::Aggregation;
-pub use self::aggregate::{Aggregate, Function};
+pub use self::aggregate::{Aggregate, Function, Grouper};
+use self::aggregate::{Aggregation, Partial};
+use self::columns::Columns;
 use self::cutoff::Cutoff;
 pub use self::cutoff::Top;
 use self::expression::{Expression, Program};
 use self::filter::Filter;
-use self::selection::{Columns, Selection};
+use self::selection::Selection;
 
 pub type Batches = LocalBoxStream<'static, Result<RecordBatch>>;
 
@@ -63,10 +65,21 @@ pub fn aggregate(
     pool: Arc<dyn MemoryPool>,
 ) -> Option<Batches> {
     let mut program = Program::new(request.schema.clone());
+    let rows = request.snapshot.rows(&request.table);
     let reservation = MemoryConsumer::new("scan aggregate").with_can_spill(true).register(&pool);
-    let mut aggregation = Aggregation::new(&mut program, keys, aggregates, reservation)?;
-    aggregation.expect(request.snapshot.rows(&request.table));
-    Some(batches(Pages::open(request, program).map(|pages| Grouping { pages, aggregation }), Grouping::next))
+    let partial = Partial::new(Aggregation::new(&mut program, keys, aggregates, rows)?, rows, reservation);
+    Some(batches(Pages::open(request, program).map(|pages| Grouping { pages, partial }), Grouping::next))
+}
+
+/// The range that `filters` confine a column to, and outside which a scan skips its pages.
+pub fn column_range(
+    schema: &SchemaRef,
+    filters: &[Expression],
+    column: usize,
+) -> Option<RangeInclusive<i64>> {
+    let mut program = Program::new(schema.clone());
+    let ranges = Filter::new(&mut program, filters).ok()?.column_ranges(&program);
+    ranges.into_iter().find_map(|(ranged, range)| (ranged == column).then_some(range))
 }
 
 fn batches<S: 'static>(
@@ -100,13 +113,9 @@ impl Pages {
         let ranges = filter.column_ranges(&program).into_iter();
         let ranges: Vec<_> = ranges.filter_map(|(column, range)| Some((places[column]?, range))).collect();
         let keep = move |page: &PageBounds| {
-            let overlaps = |(min, max): (i128, i128), range: &RangeInclusive<i64>| {
-                min.min(i64::MAX.into()) <= (*range.end()).into()
-                    && max.max(i64::MIN.into()) >= (*range.start()).into()
-            };
-            ranges
-                .iter()
-                .all(|(place, range)| page.column(*place).is_none_or(|bounds| overlaps(bounds, range)))
+            ranges.iter().all(|(place, range)| {
+                page.column(*place).is_none_or(|(min, max)| min <= *range.end() && max >= *range.start())
+            })
         };
         let scan = filter.narrow_hashes(&program, table, columns, request.hashes.clone()).map(|hashes| {
             let row_ids = places.contains(&None);
@@ -128,7 +137,7 @@ impl Pages {
             self.scan = None;
             return Ok(None);
         };
-        let mut selection = Selection::new(&self.columns, &page);
+        let mut selection = Selection::of_page(&self.columns, &page);
         self.filter.apply(&self.program, &mut selection)?;
         consume(&self.program, &mut selection).map(Some)
     }
@@ -168,20 +177,19 @@ impl Projection {
 
 struct Grouping {
     pages: Pages,
-    aggregation: Aggregation,
+    partial: Partial,
 }
 
 impl Grouping {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = self.aggregation.next_batch()? {
+            if let Some(batch) = self.partial.next_batch()? {
                 ampdb_bynet::yield_if_needed().await;
                 return Ok(Some(batch));
             }
-            if self.pages.next(|program, selection| self.aggregation.add(program, selection)).await?.is_none()
-            {
-                self.aggregation.finish();
-                return self.aggregation.next_batch();
+            if self.pages.next(|program, selection| self.partial.add(program, selection)).await?.is_none() {
+                self.partial.finish();
+                return self.partial.next_batch();
             }
         }
     }

@@ -1,11 +1,18 @@
 //! One column of one page: its stored form, and access to it in place.
 
-use std::sync::{Arc, Weak};
+use std::{
+    ptr::NonNull,
+    sync::{Arc, Weak},
+};
 
 use ampdb_rows::Value;
+use arrow::{
+    array::{ArrayRef, BinaryArray},
+    buffer::{Buffer, OffsetBuffer},
+};
 use rkyv::{Archive, Serialize, rancor, vec::ArchivedVec};
 
-use super::{BLOCK, Packed};
+use super::{BLOCK, Packed, Scaled, floats::POWERS_OF_TEN, text::StringAt};
 use crate::{cache::Block, dead::is_set};
 
 const _: () = assert!(cfg!(target_endian = "little"), "pages are read in place as little-endian words");
@@ -14,14 +21,18 @@ const _: () = assert!(cfg!(target_endian = "little"), "pages are read in place a
 pub(super) struct Stored {
     /// First, so that it starts where the chunk does: on a cache line.
     pub words: Vec<u32>,
-    pub base: i128,
-    pub width: u8,
-    pub rows: u32,
-    pub encoding: Encoding,
-    /// A bit for each row that is not NULL. Empty if none is. A NULL's offset or code is 0.
+    /// A bit for each row that is not NULL. Empty if no row is NULL. A NULL's offset or code is 0.
     pub validity: Vec<u64>,
+    pub base: i128,
     pub offsets: Vec<u32>,
     pub bytes: Vec<u8>,
+    /// As in `Scaled`.
+    pub exceptions: Vec<[u64; 2]>,
+    pub rows: u32,
+    pub width: u8,
+    /// The power of ten that scaled floats are divided by.
+    pub digits: u8,
+    pub encoding: Encoding,
 }
 
 /// New encodings go at the end, so that old tags keep their meaning.
@@ -33,6 +44,7 @@ pub(super) enum Encoding {
     Reals,
     Dictionary,
     Strings,
+    Scaled,
 }
 
 /// Keeps its block in memory.
@@ -56,6 +68,8 @@ pub enum Values<'a> {
     Integers(Packed<'a>),
     /// The bits of 64-bit floats.
     Floats(Packed<'a>),
+    /// 64-bit floats that are short decimals.
+    Scaled(Scaled<'a>),
     /// The bits of 32-bit floats.
     Reals(Packed<'a>),
     Dictionary {
@@ -77,8 +91,17 @@ impl<'a> Strings<'a> {
         self.offsets
     }
 
+    pub fn count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&self, index: usize) -> StringAt<'a> {
+        StringAt::new(self.bytes, self.offsets[index] as usize, self.offsets[index + 1] as usize)
     }
 
     #[inline]
@@ -101,6 +124,7 @@ impl Chunk {
             rkyv::access::<ArchivedStored, rancor::Failure>(block.get(start..start + length)?).ok()?;
         let rows = stored.rows.to_native() as usize;
         let sound = stored.width <= 128
+            && usize::from(stored.digits) < POWERS_OF_TEN.len()
             && stored.words.len() == rows.div_ceil(BLOCK) * usize::from(stored.width) * 16
             && (stored.validity.is_empty() || stored.validity.len() == rows.div_ceil(64));
         let (start, end) = (start.try_into().ok()?, (start + length).try_into().ok()?);
@@ -115,6 +139,20 @@ impl Chunk {
 
     pub(crate) fn block(&self) -> &Arc<Block> {
         &self.block
+    }
+
+    /// The first `rows` values of a chunk of plain strings, as a binary array without NULLs. Nothing is
+    /// copied, so it keeps the whole block in memory, and should not be held for long.
+    pub fn strings_in_place(&self, rows: usize) -> ArrayRef {
+        let stored = self.stored();
+        let shared = |part: &[u8]| {
+            // SAFETY: the part lies in the block, which never changes and which the buffer keeps alive.
+            unsafe {
+                Buffer::from_custom_allocation(NonNull::from(part).cast(), part.len(), self.block.clone())
+            }
+        };
+        let offsets = shared(bytemuck::cast_slice(&native::<u32>(&stored.offsets)[..=rows]));
+        Arc::new(BinaryArray::new(OffsetBuffer::new(offsets.into()), shared(&stored.bytes), None))
     }
 
     pub(crate) fn downgrade(&self) -> WeakChunk {
@@ -148,6 +186,11 @@ impl Chunk {
         match stored.encoding {
             ArchivedEncoding::Integers => Values::Integers(self.packed()),
             ArchivedEncoding::Floats => Values::Floats(self.packed()),
+            ArchivedEncoding::Scaled => Values::Scaled(Scaled {
+                integers: self.packed(),
+                divisor: POWERS_OF_TEN[usize::from(stored.digits)],
+                exceptions: native::<[u64; 2]>(&stored.exceptions),
+            }),
             ArchivedEncoding::Reals => Values::Reals(self.packed()),
             ArchivedEncoding::Dictionary => Values::Dictionary { codes: self.packed(), words: strings() },
             ArchivedEncoding::Strings => Values::Strings(strings()),
@@ -162,6 +205,7 @@ impl Chunk {
         match self.values() {
             Values::Integers(values) => Value::Int(values.get(row)),
             Values::Floats(bits) => Value::Float(f64::from_bits(bits.get(row) as u64)),
+            Values::Scaled(floats) => Value::Float(floats.get(row)),
             Values::Reals(bits) => Value::Float(f32::from_bits(bits.get(row) as u32).into()),
             Values::Dictionary { codes, words } => Value::Bytes(words.get(codes.get_plane(row, 0) as usize)),
             Values::Strings(strings) => Value::Bytes(strings.get(row)),

@@ -3,13 +3,13 @@
 use std::{ops::Range, sync::Arc};
 
 use arrow::{
-    array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array},
+    array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, Float64Array, StringArray, make_array},
     buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer},
     datatypes::{ArrowNativeType, DataType},
 };
 use multiversion::multiversion;
 
-use super::{BLOCK, Chunk, Packed, Strings, Values};
+use super::{BLOCK, Chunk, Packed, Scaled, Strings, Values, text::concatenate};
 use crate::dead::is_set;
 
 #[derive(Clone, Debug)]
@@ -81,6 +81,21 @@ fn decode<T, F: Fn(i128) -> T + Copy>(packed: &Packed<'_>, selection: Selection<
     values
 }
 
+impl Scaled<'_> {
+    /// Puts the exceptions among what was made of some rows' integers.
+    pub fn patch<T>(&self, selection: &Selection<'_>, lanes: &mut [T], convert: impl Fn(f64) -> T) {
+        for &[row, bits] in self.exceptions {
+            let place = match selection {
+                Selection::Range(range) => (row as usize).checked_sub(range.start),
+                Selection::Rows(rows) => rows.binary_search(&(row as u32)).ok(),
+            };
+            if let Some(lane) = place.and_then(|place| lanes.get_mut(place)) {
+                *lane = convert(f64::from_bits(bits));
+            }
+        }
+    }
+}
+
 impl Chunk {
     /// `data_type` is the `DataType::arrow()` of the chunk's column.
     pub fn to_arrow(&self, data_type: &DataType, selection: Selection<'_>) -> ArrayRef {
@@ -102,6 +117,12 @@ impl Chunk {
         });
         let packed = match self.values() {
             Values::Integers(packed) | Values::Floats(packed) | Values::Reals(packed) => packed,
+            Values::Scaled(scaled) => {
+                let (float, offsets) = (scaled.decoder(), Packed { base: 0, ..scaled.integers });
+                let mut floats = offsets.decode(selection.clone(), move |offset| float(offset as u32));
+                scaled.patch(&selection, &mut floats, |float| float);
+                return Arc::new(Float64Array::new(floats.into(), nulls));
+            }
             Values::Dictionary { codes, words } => {
                 let codes = codes.decode(selection, |code| code as u32);
                 return string_array(data_type, copy_strings(words, Selection::Rows(&codes)), nulls);
@@ -131,7 +152,7 @@ impl Chunk {
 impl Strings<'_> {
     /// All of them, as an array of text or bytes.
     pub fn to_arrow(self, data_type: &DataType) -> ArrayRef {
-        string_array(data_type, copy_strings(self, Selection::Range(0..self.offsets().len() - 1)), None)
+        string_array(data_type, copy_strings(self, Selection::Range(0..self.count())), None)
     }
 }
 
@@ -144,11 +165,9 @@ fn copy_strings(strings: Strings<'_>, selection: Selection<'_>) -> (OffsetBuffer
             (OffsetBuffer::new(offsets.iter().map(|offset| (offset - offsets[0]) as i32).collect()), bytes)
         }
         Selection::Rows(rows) => {
-            let picked = rows.iter().map(|&row| strings.get(row as usize));
-            let offsets = OffsetBuffer::from_lengths(picked.clone().map(<[u8]>::len));
-            let mut bytes = Vec::with_capacity(offsets[rows.len()] as usize);
-            picked.for_each(|string| bytes.extend_from_slice(string));
-            (offsets, Buffer::from_vec(bytes))
+            let (mut offsets, mut bytes) = (Vec::with_capacity(rows.len() + 1), Vec::new());
+            concatenate(rows.iter().map(|&row| strings.at(row as usize)), &mut offsets, &mut bytes);
+            (OffsetBuffer::new(Buffer::from_vec(offsets).into()), Buffer::from_vec(bytes))
         }
     }
 }
@@ -159,6 +178,11 @@ fn string_array(
     nulls: Option<NullBuffer>,
 ) -> ArrayRef {
     match data_type {
+        DataType::Utf8 if bytes.is_ascii() && offsets[offsets.len() - 1] as usize <= bytes.len() => {
+            // SAFETY: the offsets rise within the bytes, any part of ASCII is UTF-8, and `nulls` has a bit
+            // for each string.
+            Arc::new(unsafe { StringArray::new_unchecked(offsets, bytes, nulls) })
+        }
         DataType::Utf8 => Arc::new(StringArray::new(offsets, bytes, nulls)),
         _ => Arc::new(BinaryArray::new(offsets, bytes, nulls)),
     }
@@ -171,6 +195,34 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
+
+    #[test]
+    fn short_decimals_are_scaled_and_every_float_keeps_its_bits() {
+        let mut random = StdRng::seed_from_u64(4);
+        let odd = [f64::NAN, -0.0, f64::INFINITY, f64::MIN, 1e-300, std::f64::consts::PI, 2f64.powi(51)];
+        for (digits, odd_share) in (0..9).flat_map(|digits| [0.0, 0.01, 0.5].map(|share| (digits, share))) {
+            let float = |_| match random.random_range(0.0..1.0) {
+                draw if draw < odd_share => Some(odd[random.random_range(0..odd.len())]),
+                draw if draw > 0.9 && digits % 2 == 0 => None,
+                _ => Some(f64::from(random.random_range(-900_000..900_000)) / 10f64.powi(digits)),
+            };
+            let floats: Float64Array = (0..1999).map(float).collect();
+            let array: ArrayRef = Arc::new(floats.clone());
+            let chunk = Chunk::of_array(&array);
+            assert_eq!(matches!(chunk.values(), Values::Scaled(_)), odd_share < 0.1, "{digits} {odd_share}");
+            assert_eq!(
+                &chunk.to_arrow(array.data_type(), Selection::Range(70..1500)),
+                &array.slice(70, 1430)
+            );
+            let some: Vec<u32> = (0..1999).step_by(3).collect();
+            let picked = chunk.to_arrow(array.data_type(), Selection::Rows(&some));
+            assert_eq!(&picked, &take(&array, &UInt32Array::from(some), None).unwrap());
+            for (row, float) in floats.iter().enumerate() {
+                let found = if let Value::Float(float) = chunk.value(row) { Some(float) } else { None };
+                assert_eq!(found.map(f64::to_bits), float.map(f64::to_bits));
+            }
+        }
+    }
 
     #[test]
     fn every_type_reads_back_whole_in_part_and_by_row() {

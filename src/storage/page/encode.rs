@@ -1,20 +1,19 @@
 //! Gathers one column of a page from Arrow arrays, straight into its encoded form.
 
-use std::hash::BuildHasher;
-
 use ampdb_rows::Slice;
 use arrow::{
     array::{Array, ArrayRef},
     buffer::NullBuffer,
 };
-use hashbrown::{HashTable, hash_table::Entry};
 use multiversion::multiversion;
 use rkyv::{rancor, util::AlignedVec};
 
 use super::{
     Chunk,
     chunk::{Encoding, Stored},
+    floats,
     packed::pack,
+    text::{Dictionary, StringAt, concatenate},
 };
 use crate::{cache::Block, dead::is_set, disk::IoBuffer};
 
@@ -82,20 +81,14 @@ pub(crate) struct Encoder {
     pub(crate) out: AlignedVec<ALIGNMENT>,
     stored: Stored,
     ints: Vec<i64>,
-    dictionary: HashTable<Word>,
+    scaled: Vec<i64>,
+    dictionary: Dictionary,
 }
 
-/// Where an encoded chunk lies in `out`, and its least and greatest integer.
+/// Where an encoded chunk lies in `out`, and its least and greatest integer or float ordinal.
 pub(crate) struct Encoded {
     pub(crate) start: usize,
     pub(crate) bounds: Option<(i64, i64)>,
-}
-
-/// `ends` is the whole of a word of up to 16 bytes, so short words are compared without a call.
-struct Word {
-    ends: (u64, u64),
-    length: u32,
-    code: u32,
 }
 
 /// Has `$into` hold `$convert` of each picked value, for batches that are all `Slice::$kind`.
@@ -114,14 +107,13 @@ impl Encoder {
     pub(crate) fn integers(&mut self, values: impl Iterator<Item = i64>) -> Encoded {
         self.reset();
         self.ints.extend(values);
-        let bounds = pack_ints(&mut self.ints, &mut self.stored);
-        self.finish(self.ints.len(), Encoding::Integers, bounds)
+        let bounds = self.pack(Encoding::Integers);
+        self.finish(self.ints.len(), bounds)
     }
 
     pub(crate) fn column(&mut self, sources: &Sources<'_>, picks: &[Pick]) -> Encoded {
         self.reset();
         self.gather_validity(sources, picks);
-        let mut encoding = Encoding::Integers;
         match sources.values[0] {
             Slice::Bits(_) => self.ints.extend(picks.iter().map(|pick| {
                 i64::from(matches!(sources.values[pick.batch as usize], Slice::Bits(bits) if bits.value(pick.row as usize)))
@@ -143,27 +135,50 @@ impl Encoder {
                 }
             }
             Slice::F32(_) => {
-                encoding = Encoding::Reals;
                 gather!(sources, picks, self.ints, F32, |real: f32| i64::from(real.to_bits()));
+                return self.plain_floats(Encoding::Reals, |bits| f32::from_bits(bits as u32).into());
             }
             Slice::F64(_) => {
-                encoding = Encoding::Floats;
                 gather!(sources, picks, self.ints, F64, |float: f64| float.to_bits() as i64);
+                return match floats::pack_scaled(&self.ints, &mut self.scaled, &mut self.stored) {
+                    None => self.plain_floats(Encoding::Floats, |bits| f64::from_bits(bits as u64)),
+                    bounds => self.finish(picks.len(), bounds),
+                };
             }
             Slice::Bytes { .. } => return self.strings(sources, picks),
         }
-        let bounds = pack_ints(&mut self.ints, &mut self.stored);
-        self.finish(picks.len(), encoding, bounds.filter(|_| matches!(encoding, Encoding::Integers)))
+        let bounds = self.pack(Encoding::Integers);
+        self.finish(picks.len(), bounds)
     }
 
     fn reset(&mut self) {
-        let Stored { words, base, width, validity, offsets, bytes, .. } = &mut self.stored;
-        (*base, *width) = (0, 0);
+        let Stored { words, validity, base, offsets, bytes, exceptions, width, digits, .. } =
+            &mut self.stored;
+        (*base, *width, *digits) = (0, 0, 0);
         words.clear();
         validity.clear();
         offsets.clear();
         bytes.clear();
+        exceptions.clear();
         self.ints.clear();
+    }
+
+    /// Packs `ints`, and returns the least and greatest unless all are NULL.
+    fn pack(&mut self, encoding: Encoding) -> Option<(i64, i64)> {
+        self.stored.encoding = encoding;
+        let ends = frame(&mut self.ints, &self.stored.validity)?;
+        pack_ints(&self.ints, ends, &mut self.stored);
+        Some(ends)
+    }
+
+    fn plain_floats(&mut self, encoding: Encoding, float: impl Fn(i64) -> f64) -> Encoded {
+        let bounds = self.pack(encoding).map(|(least, greatest)| {
+            // Without a sign bit, floats sort as their bits do.
+            let signed = float(least).is_sign_negative() || float(greatest).is_sign_negative();
+            let ends = [least, greatest];
+            floats::bounds(if signed || float(greatest).is_nan() { &self.ints } else { &ends }, float)
+        });
+        self.finish(self.ints.len(), bounds)
     }
 
     fn gather_validity(&mut self, sources: &Sources<'_>, picks: &[Pick]) {
@@ -188,7 +203,8 @@ impl Encoder {
             (least, 128 - greatest.wrapping_sub(least).leading_zeros() as u8);
         let plane = |value: i128, bit| (value.wrapping_sub(least) as u128 >> bit) as u32;
         pack(&values, self.stored.width.into(), plane, &mut self.stored.words);
-        self.finish(values.len(), Encoding::Integers, None)
+        self.stored.encoding = Encoding::Integers;
+        self.finish(values.len(), None)
     }
 
     fn strings(&mut self, sources: &Sources<'_>, picks: &[Pick]) -> Encoded {
@@ -197,74 +213,29 @@ impl Encoder {
         };
         let batches: Vec<_> = sources.values.iter().copied().map(parts).collect();
         // All the offsets first: those loads are independent, so their cache misses overlap.
-        let mut strings: Vec<&[u8]> = (picks.iter())
+        let mut strings: Vec<_> = (picks.iter())
             .map(|pick| {
                 let ((offsets, data), row) = (batches[pick.batch as usize], pick.row as usize);
-                &data[offsets[row] as usize..offsets[row + 1] as usize]
+                StringAt::new(data, offsets[row] as usize, offsets[row + 1] as usize)
             })
             .collect();
         let validity = &self.stored.validity;
         if !validity.is_empty() {
-            (0..strings.len()).filter(|&row| !is_set(validity, row)).for_each(|row| strings[row] = &[]);
+            (0..strings.len())
+                .filter(|&row| !is_set(validity, row))
+                .for_each(|row| strings[row] = StringAt::default());
         }
-        if self.fill_dictionary(&strings) {
-            pack_ints(&mut self.ints, &mut self.stored);
-            return self.finish(picks.len(), Encoding::Dictionary, None);
+        if self.dictionary.encode(&strings, &mut self.ints, &mut self.stored) {
+            self.pack(Encoding::Dictionary);
+        } else {
+            self.stored.encoding = Encoding::Strings;
+            concatenate(strings.iter().copied(), &mut self.stored.offsets, &mut self.stored.bytes);
         }
-        let Stored { offsets, bytes, .. } = &mut self.stored;
-        offsets.truncate(1);
-        bytes.clear();
-        for string in strings {
-            bytes.extend_from_slice(string);
-            offsets.push(bytes.len() as u32);
-        }
-        self.finish(picks.len(), Encoding::Strings, None)
+        self.finish(picks.len(), None)
     }
 
-    /// Gives up as soon as it is clear that most values are distinct.
-    fn fill_dictionary(&mut self, strings: &[&[u8]]) -> bool {
-        const SAMPLE: usize = 256;
-        let Stored { offsets, bytes, validity, .. } = &mut self.stored;
-        let hasher = foldhash::fast::FixedState::default();
-        self.dictionary.clear();
-        self.dictionary.reserve(strings.len(), |_| unreachable!("it is empty"));
-        offsets.push(0);
-        let mut seen = 0;
-        for (row, &string) in strings.iter().enumerate() {
-            if !validity.is_empty() && !is_set(validity, row) {
-                self.ints.push(0);
-                continue;
-            }
-            let (ends, length, short) = (ends(string), string.len() as u32, string.len() <= 16);
-            let hash = if short { hasher.hash_one((ends, length)) } else { hasher.hash_one(string) };
-            let stored =
-                |code: u32| &bytes[offsets[code as usize] as usize..offsets[code as usize + 1] as usize];
-            let same = |word: &Word| {
-                word.ends == ends && word.length == length && (short || stored(word.code) == string)
-            };
-            seen += 1;
-            let code = match self.dictionary.entry(hash, same, |_| unreachable!("it has room for every row"))
-            {
-                Entry::Occupied(word) => word.get().code,
-                Entry::Vacant(vacant) => {
-                    let code = offsets.len() - 1;
-                    if code > strings.len() / 2 + 8 || seen >= SAMPLE && code > seen - seen / 32 {
-                        return false;
-                    }
-                    bytes.extend_from_slice(string);
-                    offsets.push(bytes.len() as u32);
-                    vacant.insert(Word { ends, length, code: code as u32 }).get().code
-                }
-            };
-            self.ints.push(code.into());
-        }
-        // The code 0 that NULLs hold must name a word.
-        offsets.resize(offsets.len().max(2), 0);
-        true
-    }
-
-    fn finish(&mut self, rows: usize, encoding: Encoding, bounds: Option<(i64, i64)>) -> Encoded {
-        (self.stored.rows, self.stored.encoding) = (rows as u32, encoding);
+    fn finish(&mut self, rows: usize, bounds: Option<(i64, i64)>) -> Encoded {
+        self.stored.rows = rows as u32;
         let start = self.align();
         rkyv::api::high::to_bytes_in::<_, rancor::Panic>(&self.stored, &mut self.out)
             .expect("it cannot fail");
@@ -278,21 +249,9 @@ impl Encoder {
     }
 }
 
-/// A string's first and last bytes, which may overlap.
-#[inline(always)]
-fn ends(string: &[u8]) -> (u64, u64) {
-    if let (Some(first), Some(last)) = (string.first_chunk(), string.last_chunk()) {
-        (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
-    } else if let (Some(first), Some(last)) = (string.first_chunk(), string.last_chunk()) {
-        (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
-    } else {
-        (string.iter().fold(0, |all, &byte| all << 8 | u64::from(byte)), 0)
-    }
-}
-
 /// The least and greatest value that is not NULL. Each NULL's place is given the least.
-#[inline(always)]
-fn frame<T: Copy + Ord + Default>(values: &mut [T], validity: &[u64]) -> Option<(T, T)> {
+#[multiversion(targets = "simd")]
+pub(super) fn frame<T: Copy + Ord + Default>(values: &mut [T], validity: &[u64]) -> Option<(T, T)> {
     let fill_nulls = |values: &mut [T], filler: T| {
         for (values, word) in values.chunks_mut(64).zip(validity) {
             values
@@ -304,16 +263,17 @@ fn frame<T: Copy + Ord + Default>(values: &mut [T], validity: &[u64]) -> Option<
     let first =
         (0..values.len()).find(|&row| validity.is_empty() || is_set(validity, row)).map(|row| values[row]);
     fill_nulls(values, first.unwrap_or_default());
-    let (least, greatest) = values
-        .iter()
-        .fold((first?, first?), |(least, greatest), &value| (least.min(value), greatest.max(value)));
+    let (mut least, mut greatest) = (first?, first?);
+    for &value in &*values {
+        (least, greatest) = (least.min(value), greatest.max(value));
+    }
     fill_nulls(values, least);
     Some((least, greatest))
 }
 
 #[multiversion(targets = "simd")]
-fn pack_ints(values: &mut [i64], stored: &mut Stored) -> Option<(i64, i64)> {
-    let (least, greatest) = frame(values, &stored.validity)?;
+pub(super) fn pack_ints(values: &[i64], ends: (i64, i64), stored: &mut Stored) {
+    let (least, greatest) = ends;
     (stored.base, stored.width) = (least.into(), 64 - greatest.wrapping_sub(least).leading_zeros() as u8);
     pack(
         values,
@@ -321,7 +281,6 @@ fn pack_ints(values: &mut [i64], stored: &mut Stored) -> Option<(i64, i64)> {
         |value, bit| (value.wrapping_sub(least) as u64 >> bit) as u32,
         &mut stored.words,
     );
-    Some((least, greatest))
 }
 
 impl Chunk {

@@ -3,7 +3,9 @@
 mod chunk;
 mod decode;
 mod encode;
+mod floats;
 mod packed;
+mod text;
 
 use std::ops::Range;
 
@@ -13,7 +15,9 @@ pub use chunk::{Chunk, Strings, Values};
 pub use decode::Selection;
 pub use encode::Pick;
 pub(crate) use encode::{Encoder, Sources};
+pub use floats::{Scaled, float_order, float_ordinal};
 pub use packed::{BLOCK, Packed};
+pub use text::StringAt;
 
 /// The most rows in a page. A row's place in its page takes 13 bits.
 pub const PAGE_ROWS: usize = 8192;
@@ -49,9 +53,9 @@ impl Page {
         &self.columns[index]
     }
 
-    /// The least and greatest value that is not NULL, where they are known.
-    pub fn bounds(&self, index: usize) -> Option<(i128, i128)> {
-        self.bounds[index].map(|(least, greatest)| (least.into(), greatest.into()))
+    /// The least and greatest value that is not NULL, where they are known. Floats give their ordinals.
+    pub fn bounds(&self, index: usize) -> Option<(i64, i64)> {
+        self.bounds[index]
     }
 
     fn id_parts(&self) -> [Packed<'_>; 2] {

@@ -7,9 +7,13 @@
 
 use std::ops::Range;
 
+use crate::prefetch;
+
 /// Values in a block.
 pub const BLOCK: usize = 512;
 const LANES: usize = 16;
+/// How far ahead unpacking asks for memory. The CPU's own guesses stop at every 4 KiB.
+const PREFETCH_VECTORS: usize = 64;
 
 type Vector = [u32; LANES];
 
@@ -49,6 +53,7 @@ impl Packed<'_> {
         let (width, mask) = (vectors.len(), mask(vectors.len() as u32));
         for (row, out) in out.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
             let (word, shift) = (row * width / 32, (row * width % 32) as u32);
+            prefetch(vectors.as_ptr().wrapping_add(word + PREFETCH_VECTORS));
             let (low, high) = (vectors[word], vectors[(word + 1).min(last)]);
             *out = std::array::from_fn(|lane| (low[lane] >> shift | high[lane] << 1 << (31 - shift)) & mask);
         }
@@ -62,7 +67,8 @@ impl Packed<'_> {
             return 0;
         }
         let (bit, lane) = (row % BLOCK / LANES * vectors.len(), row % LANES);
-        let high = if bit % 32 + vectors.len() > 32 { vectors[bit / 32 + 1][lane] } else { 0 };
+        // If the value lies in one word, that is read twice: a branch here could not be predicted.
+        let high = vectors[(bit + vectors.len() - 1) / 32][lane];
         ((u64::from(high) << 32 | u64::from(vectors[bit / 32][lane])) >> (bit % 32)) as u32
             & mask(vectors.len() as u32)
     }

@@ -8,6 +8,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 
 use super::table::Table;
+use crate::scan::selection::Selection;
 use crate::scan::vector::kernels::{map, zip};
 use crate::scan::vector::mask::{SET, count_tag};
 use crate::scan::vector::{ANY, Buffer, Integers, Mask};
@@ -29,6 +30,20 @@ pub enum Assignment {
     Tagged { tags: Buffer<u8>, members: Vec<Member> },
     /// Each row's group. Rejected rows are in group 0.
     Numbered(Buffer<i32>),
+}
+
+impl Assignment {
+    /// Each row's group, however it is held.
+    pub fn numbers(&self) -> Buffer<i32> {
+        match self {
+            Self::Numbered(numbers) => numbers.clone(),
+            Self::Tagged { tags, members } => {
+                let mut group_of = [0; 256];
+                members.iter().for_each(|member| group_of[usize::from(member.tag)] = member.group as i32);
+                map(tags, |tag| group_of[usize::from(tag)])
+            }
+        }
+    }
 }
 
 pub struct Member {
@@ -141,7 +156,8 @@ impl Groups {
         records.map(move |record| (record[record.len() - 1] >> key & 1 == 0).then_some(record[key]))
     }
 
-    pub fn assign(&mut self, keys: &[Key], mask: Option<&Mask>, len: usize) -> Assignment {
+    pub fn assign(&mut self, keys: &[Key], selection: &Selection) -> Assignment {
+        let (mask, len) = (selection.mask(), selection.len());
         self.make_room(keys);
         let Self { records, width, index, seed, .. } = self;
         let Index::Direct { digits, slots } = index else {
@@ -172,8 +188,10 @@ impl Groups {
             (None, None) => map(&numbers.to_narrow(), |slot| slot as u8),
         };
         let members = (numbers.min..=numbers.max).filter_map(|slot| {
-            let tag = if numbers.min == numbers.max { SET } else { slot as u8 };
-            let rows = count_tag(&tags, tag);
+            let (tag, rows) = match numbers.as_constant() {
+                Some(_) => (SET, selection.count()),
+                None => (slot as u8, count_tag(&tags, slot as u8)),
+            };
             (rows > 0).then(|| Member { tag, group: group_in(slot as usize) as usize, rows })
         });
         Assignment::Tagged { members: members.collect(), tags }

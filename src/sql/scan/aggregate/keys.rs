@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ampdb_rows::{Code, Error, Result, Slice};
-use arrow::array::{Array, ArrayRef, BinaryBuilder, Decimal128Array, StringArray};
+use arrow::array::{Array, ArrayRef, Decimal128Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 
 use super::groups::Key;
 use super::table::Interner;
 use crate::scan::error_of;
-use crate::scan::vector::{Buffer, Class, Data, Integers, Vector, to_array};
+use crate::scan::vector::{Buffer, Class, Data, Integers, Vector, text_array, to_array};
 
 pub struct KeyCodec {
     data_type: DataType,
@@ -66,13 +66,7 @@ impl KeyCodec {
             let values = words.map(|word| word.map(bytemuck::pod_read_unaligned::<i128>));
             return Ok(Arc::new(Decimal128Array::from_iter(values).with_data_type(self.data_type.clone())));
         }
-        let mut builder =
-            BinaryBuilder::with_capacity(words.len(), words.clone().flatten().map(<[u8]>::len).sum());
-        builder.extend(words);
-        Ok(match self.data_type {
-            DataType::Utf8 => Arc::new(StringArray::try_from_binary(builder.finish()).map_err(error_of)?),
-            _ => Arc::new(builder.finish()),
-        })
+        text_array(&self.data_type, words)
     }
 }
 

@@ -1,33 +1,29 @@
-//! The partial aggregate that is fused with the scan. Its results are always merged afterwards, so it
-//! may hand a group over more than once, and does when memory is short.
+//! COUNT, SUM, MIN and MAX for each group, a page of rows at a time.
 
+mod extremes;
+mod grouper;
 mod groups;
 mod keys;
+mod partial;
 mod table;
 mod totals;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ampdb_rows::Result;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::execution::memory_pool::MemoryReservation;
 
+pub use self::grouper::Grouper;
 use self::groups::Groups;
 use self::keys::KeyCodec;
+pub use self::partial::Partial;
 use self::totals::{Totals, count_rows};
 use super::error_of;
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
 use super::vector::{Class, Data, Integers, Vector, scale};
-
-const BATCH_ROWS: usize = 8192;
-/// Keeps one batch of text keys well within Arrow's 32-bit offsets.
-const MOST_KEY_BYTES: usize = 1 << 30;
-/// Keeps group numbers within 32 bits.
-const MOST_GROUPS: usize = 1 << 26;
-/// How many groups it takes to judge whether grouping pays.
-const TRIAL_GROUPS: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
@@ -54,19 +50,10 @@ impl Aggregate {
                 exact && scale(argument).is_some() && scale(argument) == scale(&self.result)
             }
             Function::Min | Function::Max => {
-                argument == &self.result
-                    && matches!(Class::of(argument), Class::Integer | Class::Float | Class::Boolean)
+                argument == &self.result && !matches!(Class::of(argument), Class::LongDecimal | Class::Other)
             }
         }
     }
-}
-
-/// What has been gathered since the groups were last handed over.
-struct State {
-    codecs: Vec<KeyCodec>,
-    groups: Groups,
-    rows: Vec<i64>,
-    totals: Vec<Totals>,
 }
 
 pub struct Aggregation {
@@ -75,15 +62,11 @@ pub struct Aggregation {
     /// Each function, and its argument's place in `arguments`.
     outputs: Vec<(Function, usize)>,
     schema: SchemaRef,
-    state: State,
-    /// How many groups are out, while they are being handed over.
-    handed_over: Option<usize>,
-    reservation: MemoryReservation,
-    /// The rows that the scan will read, has read, and has given to `state`.
-    expected_rows: u64,
-    read_rows: u64,
-    added_rows: u64,
-    grouping_pays: Option<bool>,
+    codecs: Vec<KeyCodec>,
+    groups: Groups,
+    /// Each group's count of rows.
+    rows: Vec<i64>,
+    totals: Vec<Totals>,
     /// Whether the last page needed DataFusion, which makes it likely that the next will.
     interpreted: bool,
 }
@@ -94,7 +77,7 @@ impl Aggregation {
         program: &mut Program,
         keys: &[Expression],
         aggregates: &[Aggregate],
-        reservation: MemoryReservation,
+        expected_rows: u64,
     ) -> Option<Self> {
         let keys = keys.iter().map(|key| program.add(key).ok()).collect::<Option<Vec<_>>>()?;
         let mut types: Vec<_> = keys.iter().map(|&key| program.data_type(key).clone()).collect();
@@ -122,44 +105,30 @@ impl Aggregation {
         let fields =
             types.into_iter().enumerate().map(|(i, data_type)| Field::new(format!("c{i}"), data_type, true));
         Some(Self {
-            state: State { codecs, groups: Groups::new(keys.len(), 0), rows: Vec::new(), totals },
+            codecs,
+            groups: Groups::new(keys.len(), expected_rows),
+            rows: Vec::new(),
+            totals,
             keys,
             arguments,
             outputs,
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            handed_over: None,
-            reservation,
-            expected_rows: 0,
-            read_rows: 0,
-            added_rows: 0,
-            grouping_pays: None,
             interpreted: false,
         })
     }
 
-    /// Says about how many rows the scan will read, before the first of them.
-    pub fn expect(&mut self, rows: u64) {
-        self.expected_rows = rows;
-        self.state.groups = Groups::new(self.keys.len(), rows);
-    }
-
     pub fn add(&mut self, program: &Program, selection: &mut Selection) -> Result<()> {
-        self.read_rows += selection.page_rows() as u64;
-        self.added_rows += selection.count() as u64;
         if selection.count() == 0 {
             return Ok(());
         }
-        selection.compact_below(if self.state.groups.are_few() { 24 } else { 2 });
+        selection.compact_below(if self.groups.are_few() { 24 } else { 2 });
         let mut vectors = self.evaluate(program, selection)?.into_iter();
-        let State { codecs, groups, rows, totals } = &mut self.state;
+        let Self { codecs, groups, rows, totals, .. } = self;
         let keys = codecs.iter_mut().zip(&mut vectors).map(|(codec, key)| codec.encode(key));
-        let assignment = groups.assign(&keys.collect::<Result<Vec<_>>>()?, selection.mask(), selection.len());
+        let assignment = groups.assign(&keys.collect::<Result<Vec<_>>>()?, selection);
         count_rows(rows, &assignment, groups.len());
         for (totals, vector) in totals.iter_mut().zip(vectors) {
             totals.add(&vector, &assignment, groups.len())?;
-        }
-        if self.is_full() {
-            self.handed_over = Some(0);
         }
         Ok(())
     }
@@ -168,7 +137,7 @@ impl Aggregation {
     fn evaluate(&mut self, program: &Program, selection: &mut Selection) -> Result<Vec<Vector>> {
         let keys = self.keys.iter().map(|&key| (key, true));
         let arguments =
-            self.arguments.iter().zip(&self.state.totals).map(|(&id, totals)| (id, totals.wants_values()));
+            self.arguments.iter().zip(&self.totals).map(|(&id, totals)| (id, totals.wants_values()));
         let nodes = keys.chain(arguments);
         let native = |(id, wants_values), selection: &Selection| {
             if wants_values {
@@ -193,65 +162,41 @@ impl Aggregation {
         nodes.map(either).collect()
     }
 
-    fn is_full(&mut self) -> bool {
-        let State { codecs, groups, rows, totals } = &self.state;
-        if self.grouping_pays.is_none() && groups.len() >= TRIAL_GROUPS && groups.is_hashed() {
-            // Among n rows of g equally likely groups, about n² / 2g repeat an earlier row's group.
-            let (seen, repeats) = (self.added_rows as f64, (self.added_rows - groups.len() as u64) as f64);
-            let all_rows = seen * self.expected_rows as f64 / self.read_rows as f64;
-            self.grouping_pays = Some(seen * seen / (2.0 * repeats) < all_rows / 2.0);
-        }
-        let key_bytes: usize = codecs.iter().map(KeyCodec::bytes).sum();
-        let bytes = key_bytes
-            + groups.bytes()
-            + size_of_val(&rows[..])
-            + totals.iter().map(Totals::bytes).sum::<usize>();
-        self.grouping_pays == Some(false)
-            || groups.len() > MOST_GROUPS
-            || key_bytes > MOST_KEY_BYTES
-            || (bytes > self.reservation.size() && self.reservation.try_resize(bytes).is_err())
+    /// The number of groups.
+    pub fn len(&self) -> usize {
+        self.groups.len()
     }
 
-    /// Starts handing over what is left.
-    pub fn finish(&mut self) {
-        self.handed_over.get_or_insert(0);
+    pub fn bytes(&self) -> usize {
+        let parts = self.codecs.iter().map(KeyCodec::bytes).chain(self.totals.iter().map(Totals::bytes));
+        self.groups.bytes() + self.rows.capacity() * size_of::<i64>() + parts.sum::<usize>()
     }
 
-    /// The next batch of groups, while they are being handed over. No page may be added until this
-    /// has returned `None`.
-    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(start) = self.handed_over else { return Ok(None) };
-        let State { codecs, groups, rows, totals } = &self.state;
-        let end = groups.len().min(start + BATCH_ROWS);
-        if start == end {
-            self.reset();
-            return Ok(None);
-        }
-        self.handed_over = Some(end);
-        let keys = codecs.iter().enumerate().map(|(i, codec)| codec.decode(groups.key(i, start..end)));
-        let results = self.outputs.iter().zip(&self.schema.fields()[codecs.len()..]).map(
+    /// The keys of some groups, which count from 0, and then their results.
+    pub fn batch(&self, groups: Range<usize>) -> Result<RecordBatch> {
+        let keys =
+            self.codecs.iter().enumerate().map(|(i, codec)| codec.decode(self.groups.key(i, groups.clone())));
+        let results = self.outputs.iter().zip(&self.schema.fields()[self.keys.len()..]).map(
             |(&(function, place), field)| {
-                totals[place].finish(function, field.data_type(), rows, start + 1..end + 1)
+                self.totals[place].finish(
+                    function,
+                    field.data_type(),
+                    &self.rows,
+                    groups.start + 1..groups.end + 1,
+                )
             },
         );
         let columns = keys.chain(results).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(end - start));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map(Some).map_err(error_of)
+        let options = RecordBatchOptions::new().with_row_count(Some(groups.len()));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(error_of)
     }
 
-    fn reset(&mut self) {
+    fn clear(&mut self) {
         let key_fields = &self.schema.fields()[..self.keys.len()];
-        self.state = State {
-            codecs: key_fields.iter().map(|field| KeyCodec::new(field.data_type().clone())).collect(),
-            // The slots are sized by what fitted, which may be much less than the scan's rows.
-            groups: Groups::new(self.keys.len(), self.state.groups.len() as u64),
-            rows: Vec::new(),
-            totals: self.state.totals.iter().map(Totals::emptied).collect(),
-        };
-        if self.grouping_pays == Some(false) {
-            self.state.groups.stop_grouping();
-        }
-        (self.handed_over, self.read_rows, self.added_rows) = (None, 0, 0);
-        self.reservation.free();
+        self.codecs = key_fields.iter().map(|field| KeyCodec::new(field.data_type().clone())).collect();
+        // The slots are sized by what fitted, which may be much less than the scan's rows.
+        self.groups = Groups::new(self.keys.len(), self.len() as u64);
+        self.rows = Vec::new();
+        self.totals = self.totals.iter().map(Totals::emptied).collect();
     }
 }

@@ -9,9 +9,10 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type};
 
 use super::Function;
+use super::extremes::Extremes;
 use super::groups::{Assignment, Member};
 use crate::scan::error_of;
-use crate::scan::vector::kernels::{fold_zip, map, sum_floats, zip};
+use crate::scan::vector::kernels::{fold_zip, sum_floats, zip};
 use crate::scan::vector::mask::count_tag;
 use crate::scan::vector::{Data, Integers, Lanes, Mask, Vector, for_lanes, to_array, widen};
 
@@ -34,6 +35,8 @@ pub struct Totals {
     min: Vec<i64>,
     /// Complemented, so that it is kept as a minimum.
     max: Vec<i64>,
+    /// The minimum and the maximum of text.
+    texts: [Extremes; 2],
 }
 
 fn overflow() -> Error {
@@ -86,6 +89,7 @@ impl Totals {
     pub fn bytes(&self) -> usize {
         let words = [&self.nulls, &self.short, &self.min, &self.max].map(Vec::capacity).iter().sum::<usize>();
         (words + self.floats.capacity() + 2 * self.long.capacity()) * size_of::<i64>()
+            + self.texts.iter().map(Extremes::bytes).sum::<usize>()
     }
 
     /// Counts the NULLs, and returns the assignment without them.
@@ -124,7 +128,15 @@ impl Totals {
                 Data::Booleans(_) => unreachable!("booleans are not summed"),
             }
         }
-        if self.wants_min || self.wants_max {
+        if let Data::Coded { codes, words } = &vector.data {
+            for ((texts, wanted), greatest) in
+                self.texts.iter_mut().zip([self.wants_min, self.wants_max]).zip([false, true])
+            {
+                if wanted {
+                    texts.add(greatest, codes, words, &assignment.numbers(), groups);
+                }
+            }
+        } else if self.wants_min || self.wants_max {
             let values = vector
                 .ordinals()
                 .ok_or_else(|| Error::new(Code::Internal, "a value does not fit its type"))?;
@@ -171,14 +183,7 @@ impl Totals {
         assignment: &Assignment,
         groups: usize,
     ) -> Result<()> {
-        let numbers = match assignment {
-            Assignment::Numbered(numbers) => numbers.clone(),
-            Assignment::Tagged { tags, members } => {
-                let mut group_of = [0; 256];
-                members.iter().for_each(|member| group_of[usize::from(member.tag)] = member.group as i32);
-                map(tags, |tag| group_of[usize::from(tag)])
-            }
-        };
+        let numbers = assignment.numbers();
         let long = sized(&mut self.long, groups, 0);
         for (&group, value) in numbers.iter().zip(values).filter(|(group, _)| **group != 0) {
             long[group as usize] = long[group as usize].checked_add(value).ok_or_else(overflow)?;
@@ -221,6 +226,9 @@ impl Totals {
         };
         Ok(match (function, result) {
             (Function::Count, _) => Arc::new(Int64Array::from_iter_values(counts())),
+            (_, DataType::Utf8 | DataType::Binary) => {
+                self.texts[usize::from(function == Function::Max)].finish(result, groups)?
+            }
             (Function::Min, _) => {
                 to_array(result, entries(&self.min, &groups, 0), nulls).map_err(error_of)?
             }

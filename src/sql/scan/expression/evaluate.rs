@@ -67,7 +67,7 @@ impl Program {
             }),
             Operation::Same(input) => get(input),
             Operation::Within { input, range } => self
-                .settle(*input, range, selection)
+                .test_stored(*input, range, selection)
                 .or_else(|| unary(input, &|input| within(input, range).map(Data::Booleans))),
             Operation::OneOf { input, ordinals } => unary(input, &|input| {
                 let integers = input.integers()?;
@@ -96,13 +96,11 @@ impl Program {
         }
     }
 
-    /// Answers a range test from the page's bounds alone, if they are wholly in or out of it.
-    fn settle(&self, input: NodeId, range: &Limits, selection: &Selection) -> Option<Vector> {
+    /// Answers a range test on a column from its page's bounds or its encoded values.
+    fn test_stored(&self, input: NodeId, range: &Limits, selection: &Selection) -> Option<Vector> {
         let column = self.as_column(input)?;
-        let (min, max) = selection.bounds(column)?;
-        let inside = range.contains(&min) && range.contains(&max);
-        (inside || max < *range.start() || min > *range.end())
-            .then(|| Vector::booleans(Mask::filled(selection.len(), inside), selection.validity(column)))
+        let within = selection.stored(column)?.within(range, selection.rows())?;
+        Some(Vector::booleans(within, selection.validity(column)))
     }
 }
 

@@ -9,6 +9,7 @@ use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Schema};
 
 use super::{Expression, interpret};
+use crate::scan::columns::Stored;
 use crate::scan::selection::Selection;
 use crate::scan::vector::{ANY, Data, Integers, Limits, Vector, limits, to_array};
 
@@ -53,14 +54,16 @@ impl Lookup {
         let state = &mut *self.state.borrow_mut();
         let data_type = schema.field(self.column).data_type();
         let too_wide = |(min, max): (i64, i64)| max.abs_diff(min) / self.granule as u64 >= MOST_ENTRIES;
-        if state.failed || data_type.is_floating() || selection.bounds(self.column).is_some_and(too_wide) {
+        let bounds = selection.stored(self.column).and_then(Stored::bounds);
+        let has_codes = limits(data_type).is_some() || selection.has_dictionary(self.column);
+        if state.failed || !has_codes || bounds.is_some_and(too_wide) {
             return None;
         }
         state.credit += selection.len() as u64;
         let Vector { data, valid } = selection.vector(self.column)?;
         let (codes, needed) = match data {
-            Data::Coded { codes, words } => (codes, Domain::Words(words)),
-            Data::Integers(values) => {
+            Data::Coded { codes, words } if !data_type.is_numeric() => (codes, Domain::Words(words)),
+            Data::Integers(values) if !too_wide((values.min, values.max)) => {
                 let values = if self.granule > 1 { values.divide_down(self.granule) } else { values };
                 let range = values.min..=values.max;
                 (values, Domain::Range(range))

@@ -59,7 +59,7 @@ impl Pattern {
     }
 
     pub fn apply(&self, column: usize, selection: &Selection) -> Option<Mask> {
-        let matches = match (selection.chunk(column)?.values(), selection.rows()) {
+        let matches = match (selection.stored(column)?.chunk.values(), selection.rows().chosen) {
             (Values::Strings(strings), Some(rows))
                 if rows.len() * 4 < selection.page_rows() || self.middle.is_empty() =>
             {

@@ -60,6 +60,13 @@ impl<T: Pod> Buffer<T> {
         Self::build(values.len(), |out| out.iter_mut().zip(values).for_each(|(slot, value)| *slot = value))
     }
 
+    /// Changes values in a buffer that has no clone.
+    pub fn changed(mut self, change: impl FnOnce(&mut [T])) -> Self {
+        let memory = Rc::get_mut(&mut self.memory).expect("it has no clone");
+        change(&mut bytemuck::cast_slice_mut(&mut memory.0)[..self.len]);
+        self
+    }
+
     pub fn truncated(mut self, len: usize) -> Self {
         self.len = self.len.min(len);
         self

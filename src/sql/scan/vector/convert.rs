@@ -1,11 +1,17 @@
 //! Between vectors and Arrow's types and arrays.
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, Float32Array, make_array};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryBuilder, BooleanArray, Float32Array, StringArray, make_array,
+};
 use arrow::buffer::{Buffer as ArrowBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
 
+use super::kernels::{fold, map};
 use super::{ANY, Buffer, Data, Integers, Limits, Mask, Vector, float_order};
+use crate::scan::error_of;
 
 /// How the values of a type are held.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,8 +62,7 @@ pub fn scale(data_type: &DataType) -> Option<u32> {
 
 impl Vector {
     pub fn from_array(array: &ArrayRef) -> Self {
-        let valid = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        let valid = valid.map(|nulls| Mask::from_bits(&nulls.inner().sliced(), nulls.len()));
+        let valid = Mask::validity(array);
         let data = match array.data_type() {
             DataType::Boolean => {
                 Data::Booleans(Mask::from_bits(&array.as_boolean().values().sliced(), array.len()))
@@ -69,7 +74,7 @@ impl Vector {
             DataType::Float64 => {
                 Data::Floats(Buffer::collect(array.as_primitive::<Float64Type>().values().iter().copied()))
             }
-            _ => integers(array, valid.as_ref()).map_or_else(|| Data::uncoded(array), Data::Integers),
+            _ => integers(array, valid.as_ref()).map_or_else(|| Data::uncoded(array.clone()), Data::Integers),
         };
         Self { data, valid }
     }
@@ -77,18 +82,15 @@ impl Vector {
 
 impl Data {
     /// Gives each row a word of its own.
-    fn uncoded(words: &ArrayRef) -> Self {
+    pub fn uncoded(words: ArrayRef) -> Self {
         let rows = words.len() as i32;
-        Self::Coded {
-            codes: Integers::narrow(Buffer::collect(0..rows), 0, (rows - 1).into()),
-            words: words.clone(),
-        }
+        Self::Coded { codes: Integers::narrow(Buffer::collect(0..rows), 0, (rows - 1).into()), words }
     }
 }
 
 fn integers(array: &ArrayRef, valid: Option<&Mask>) -> Option<Integers> {
     fn read<T: arrow::datatypes::ArrowNativeType + Into<i64>>(data: &ArrayData) -> Buffer<i64> {
-        Buffer::collect(data.buffer::<T>(0)[..data.len()].iter().map(|&value| value.into()))
+        map(&data.buffer::<T>(0)[..data.len()], Into::into)
     }
     limits(array.data_type())?;
     let lanes = match array.data_type().primitive_width()? {
@@ -98,7 +100,9 @@ fn integers(array: &ArrayRef, valid: Option<&Mask>) -> Option<Integers> {
         8 => read::<i64>(&array.to_data()),
         _ => {
             let decimals = array.as_primitive::<Decimal128Type>();
-            if decimals.iter().flatten().any(|value| i64::try_from(value).is_err()) {
+            let is_long = |value: i128| (value >> 64) as i64 != value as i64 >> 63;
+            let any_long = fold(decimals.values(), false, |any, value| any | is_long(value));
+            if any_long && decimals.iter().flatten().any(is_long) {
                 return None;
             }
             Buffer::collect(decimals.values().iter().map(|&value| value as i64))
@@ -114,6 +118,28 @@ fn integers(array: &ArrayRef, valid: Option<&Mask>) -> Option<Integers> {
     )))
 }
 
+/// Converts each string's first 16 bytes, as a number that never sorts against the strings' order.
+pub fn heads<R: bytemuck::Pod>(offsets: &[i32], data: &[u8], convert: impl Fn(u128) -> R) -> Buffer<R> {
+    let ends = offsets.iter().zip(&offsets[1..]);
+    Buffer::collect(ends.map(|(&start, &end)| {
+        convert(ampdb_storage::StringAt::new(data, start as usize, end as usize).head().swap_bytes())
+    }))
+}
+
+/// Builds an array of text or of bytes.
+pub fn text_array<'a>(
+    data_type: &DataType,
+    words: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone,
+) -> ampdb_rows::Result<ArrayRef> {
+    let mut builder =
+        BinaryBuilder::with_capacity(words.len(), words.clone().flatten().map(<[u8]>::len).sum());
+    builder.extend(words);
+    Ok(match data_type {
+        DataType::Utf8 => Arc::new(StringArray::try_from_binary(builder.finish()).map_err(error_of)?),
+        _ => Arc::new(builder.finish()),
+    })
+}
+
 /// Builds an array of a fixed-width type from [ordinals](Vector::ordinals).
 pub fn to_array(
     data_type: &DataType,
@@ -123,14 +149,11 @@ pub fn to_array(
     let len = ordinals.len();
     let values: ArrowBuffer = match (data_type, data_type.primitive_width()) {
         (DataType::Boolean, _) => {
-            return Ok(std::sync::Arc::new(BooleanArray::new(
-                ordinals.map(|value| value != 0).collect(),
-                nulls,
-            )));
+            return Ok(Arc::new(BooleanArray::new(ordinals.map(|value| value != 0).collect(), nulls)));
         }
         (DataType::Float32, _) => {
             let floats = ordinals.map(|value| f64::from_bits(float_order(value) as u64) as f32);
-            return Ok(std::sync::Arc::new(Float32Array::new(floats.collect(), nulls)));
+            return Ok(Arc::new(Float32Array::new(floats.collect(), nulls)));
         }
         (DataType::Float64, _) => ordinals.map(float_order).collect::<Vec<_>>().into(),
         (_, Some(1)) => ordinals.map(|value| value as i8).collect::<Vec<_>>().into(),

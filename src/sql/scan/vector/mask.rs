@@ -3,6 +3,7 @@
 
 use std::ops::Deref;
 
+use arrow::array::Array;
 use multiversion::multiversion;
 
 use super::Buffer;
@@ -41,6 +42,12 @@ impl Mask {
         Self::test(&bytemuck::cast_slice::<u64, u8>(&singled)[..len], |bit| bit != 0)
     }
 
+    /// The rows that are not NULL, unless none is.
+    pub fn validity(array: &dyn Array) -> Option<Self> {
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
+        Some(Self::from_bits(&nulls.inner().sliced(), nulls.len()))
+    }
+
     pub fn and(&self, other: &Self) -> Self {
         Self(zip(self, other, |a, b| a & b))
     }
@@ -67,11 +74,20 @@ impl Mask {
     }
 
     pub fn gather(&self, indexes: &[i32]) -> Self {
-        if self.len() > u32::BITS as usize {
-            return Self(gather(self, indexes));
+        if self.len() <= u32::BITS as usize {
+            let bits = self.iter().rfold(0, |bits, &set| bits << 1 | u32::from(set & 1));
+            return Self::test(indexes, move |index| bits.wrapping_shr(index as u32) & 1 != 0);
         }
-        let bits = self.iter().rfold(0, |bits, &set| bits << 1 | u32::from(set & 1));
-        Self::test(indexes, move |index| bits.wrapping_shr(index as u32) & 1 != 0)
+        // In a sorted dictionary, the words that equal or start with something lie side by side.
+        if self.len() * 16 <= indexes.len() {
+            let (first, count) = (memchr::memchr(SET, self).unwrap_or(0), self.count());
+            if !self[first..first + count].contains(&0) {
+                return Self::test(indexes, move |index| {
+                    (index as u32).wrapping_sub(first as u32) < count as u32
+                });
+            }
+        }
+        Self(gather(self, indexes))
     }
 
     pub fn count(&self) -> usize {

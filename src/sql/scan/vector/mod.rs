@@ -6,10 +6,11 @@ mod integers;
 pub mod kernels;
 pub mod mask;
 
+pub use ampdb_storage::{float_order, float_ordinal};
 use arrow::array::ArrayRef;
 
 pub use self::buffer::Buffer;
-pub use self::convert::{Class, limits, scale, to_array};
+pub use self::convert::{Class, heads, limits, scale, text_array, to_array};
 pub(crate) use self::integers::for_lanes;
 pub use self::integers::{ANY, Integers, Lanes, Limits, fits_narrow, widen};
 use self::kernels::{gather, map, select};
@@ -32,18 +33,6 @@ pub struct Vector {
     pub data: Data,
     /// The rows that are not NULL, or `None` for all.
     pub valid: Option<Mask>,
-}
-
-/// An integer that sorts as the float does in Arrow's total order. It is its own inverse.
-#[inline(always)]
-pub fn float_order(bits: i64) -> i64 {
-    bits ^ ((bits >> 63) as u64 >> 1) as i64
-}
-
-/// [`float_order`], with the two zeros equal as they are in SQL.
-#[inline(always)]
-pub fn float_ordinal(value: f64) -> i64 {
-    float_order(if value == 0.0 { 0 } else { value.to_bits() as i64 })
 }
 
 impl Vector {

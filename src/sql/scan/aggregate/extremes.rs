@@ -1,0 +1,59 @@
+//! MIN or MAX of text or bytes, for every group.
+
+use std::ops::Range;
+
+use ampdb_rows::{Result, Slice};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+
+use crate::scan::vector::{Integers, heads, text_array};
+
+/// Has an entry for group 0, then one for each group.
+#[derive(Default)]
+pub struct Extremes {
+    /// Each best value's head, complemented for a maximum. It rules most rows out in one comparison.
+    heads: Vec<u128>,
+    values: Vec<Option<Vec<u8>>>,
+    value_bytes: usize,
+}
+
+impl Extremes {
+    pub fn bytes(&self) -> usize {
+        self.values.capacity() * (size_of::<u128>() + size_of::<Vec<u8>>()) + self.value_bytes
+    }
+
+    /// `numbers` has each row's group, which is 0 if the row does not count.
+    pub fn add(
+        &mut self,
+        greatest: bool,
+        codes: &Integers,
+        words: &ArrayRef,
+        numbers: &[i32],
+        groups: usize,
+    ) {
+        let Slice::Bytes { offsets, data } = Slice::of(words) else { unreachable!("only text comes here") };
+        self.heads.resize(groups + 1, u128::MAX);
+        self.values.resize(groups + 1, None);
+        let flip = if greatest { u128::MAX } else { 0 };
+        let word_heads = heads(offsets, data, |head| head ^ flip);
+        for (&code, &group) in codes.to_narrow().iter().zip(numbers) {
+            let (code, group) = (code as usize, group as usize);
+            if word_heads[code] > self.heads[group] || group == 0 {
+                continue;
+            }
+            let word = &data[offsets[code] as usize..offsets[code + 1] as usize];
+            let best = &mut self.values[group];
+            if best.as_deref().is_none_or(|best| if greatest { word > best } else { word < best }) {
+                let best = best.get_or_insert_default();
+                self.value_bytes -= best.capacity();
+                word.clone_into(best);
+                self.value_bytes += best.capacity();
+                self.heads[group] = word_heads[code];
+            }
+        }
+    }
+
+    pub fn finish(&self, data_type: &DataType, groups: Range<usize>) -> Result<ArrayRef> {
+        text_array(data_type, groups.map(|group| self.values.get(group)?.as_deref()))
+    }
+}
