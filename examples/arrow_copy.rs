@@ -3,9 +3,10 @@
 //! Usage: `cargo run --release --example arrow_copy -- postgres://dbc:PASSWORD@127.0.0.1:5425/dbc`
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{RecordBatch, record_batch};
+use arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
@@ -29,8 +30,9 @@ pub async fn round_trip(url: &str) -> Result<Vec<RecordBatch>> {
         )
         .await?;
 
-    let readings =
-        record_batch!(("sensor", Int32, [1, 2, 3]), ("celsius", Float64, [Some(20.5), None, Some(19.0)]))?;
+    let sensors: ArrayRef = Arc::new(Int32Array::from(vec![1, 2, 3]));
+    let celsius: ArrayRef = Arc::new(Float64Array::from(vec![Some(20.5), None, Some(19.0)]));
+    let readings = RecordBatch::try_from_iter([("sensor", sensors), ("celsius", celsius)])?;
     let mut writer = StreamWriter::try_new(Vec::new(), &readings.schema())?;
     writer.write(&readings)?;
     let mut copy = pin!(client.copy_in("COPY readings FROM STDIN (FORMAT arrow)").await?);

@@ -2,6 +2,7 @@
 
 mod copy;
 mod copy_arrow;
+mod example;
 mod interrupts;
 mod login;
 mod operations;

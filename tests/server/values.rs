@@ -15,11 +15,10 @@ async fn binary_values_go_in_and_come_back() {
     let time = SystemTime::UNIX_EPOCH + Duration::from_micros(86_400_000_001);
     let insert = "INSERT INTO t VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
     let bytes = &[0u8, 255][..];
-    let inserted = client.execute(
-        insert,
-        &[&i64::MIN, &true, &-128i16, &7, &0.1f32, &0.1, &"é", &bytes, &time, &None::<&str>],
-    );
-    assert_eq!(inserted.await.unwrap(), 1);
+    let inserted = client
+        .execute(insert, &[&i64::MIN, &true, &-128i16, &7, &0.1f32, &0.1, &"é", &bytes, &time, &None::<&str>])
+        .await;
+    assert_eq!(inserted.unwrap(), 1);
     let text = "-9223372036854775808|t|-128|7|0.1|0.1|é  |\\x00ff|1970-01-02 00:00:00.000001|NULL";
     // By key and by scan, which hold their results in different ways.
     for query in ["SELECT * FROM t WHERE a = -9223372036854775808", "SELECT * FROM t"] {

@@ -7,7 +7,6 @@ use futures_rustls::TlsAcceptor;
 use futures_rustls::pki_types::pem::PemObject;
 use futures_rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use futures_rustls::rustls::ServerConfig;
-use futures_rustls::rustls::crypto::ring;
 
 use crate::StartError;
 
@@ -22,9 +21,7 @@ impl Tls {
             .and_then(Iterator::collect)
             .map_err(|cause| unreadable(certificate, cause))?;
         let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable(key, cause))?;
-        let versions = ServerConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?;
-        let mut config = versions.with_no_client_auth().with_single_cert(chain, key)?;
+        let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Tls(Arc::new(config).into()))
     }
