@@ -173,13 +173,13 @@ impl Draft {
         let (columns, wanted) =
             (Vec::from_iter(position), i128::from(range.least)..=i128::from(range.greatest));
         let keep = Box::new(move |page: &PageBounds<'_>| {
-            page.column(0).is_none_or(|page| page.0 <= range.greatest.into() && page.1 >= range.least.into())
+            page.column(0).is_none_or(|page| page.0 <= range.greatest && page.1 >= range.least)
         });
         let (_hold, before) = (self.table.hold(), self.rows());
         let mut scan = self.view().scan(table, ScanSpec { columns, keep: Some(keep), ..ScanSpec::default() });
         while let Some(page) = scan.next_page().await? {
             let whole = page.column(0).validity().is_none()
-                && page.bounds(0).is_some_and(|page| wanted.contains(&page.0) && wanted.contains(&page.1));
+                && page.bounds(0).is_some_and(|page| range.least <= page.0 && page.1 <= range.greatest);
             let is_within =
                 |row| matches!(page.column(0).value(row), Value::Int(value) if wanted.contains(&value));
             let word = |index: usize| {
