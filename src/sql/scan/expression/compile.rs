@@ -15,6 +15,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
 use super::{Expression, Lookup, Node, NodeId, Operation, Pattern, Program, interpret};
+use crate::query::key_filter_of;
 use crate::scan::error_of;
 use crate::scan::vector::{Class, Data, Limits, Vector, limits, scale};
 
@@ -86,6 +87,8 @@ impl Program {
             Some(Operation::IsNull { input: self.child(test.arg())?, negated: true })
         } else if let Some(list) = expression.downcast_ref::<InListExpr>() {
             self.in_list(list)
+        } else if key_filter_of(expression).is_some() {
+            Some(Operation::Joins { input: self.child(expression.children()[0])?, test: expression.clone() })
         } else if let Some(like) = expression.downcast_ref::<LikeExpr>() {
             let (input, pattern) = (self.child(like.expr())?, self.child(like.pattern())?);
             let pattern =

@@ -3,6 +3,7 @@
 use datafusion::logical_expr::Operator;
 
 use super::{NodeId, Operation, Program};
+use crate::query::key_filter_of;
 use crate::scan::selection::Selection;
 use crate::scan::vector::kernels::{fold, map, zip};
 use crate::scan::vector::mask::byte;
@@ -73,6 +74,13 @@ impl Program {
                 let integers = input.integers()?;
                 let hits = ordinals.iter().map(|&value| integers.within(&(value..=value)));
                 hits.reduce(|a, b| a.or(&b)).map(Data::Booleans)
+            }),
+            Operation::Joins { input, test } => unary(input, &|input| {
+                let (_, keys) = key_filter_of(test)?;
+                let may_join = |key| keys.may_contain(key);
+                let lanes =
+                    for_lanes!(input.integers()?, |lanes| Mask::test(&lanes, |key| may_join(widen(key))));
+                Some(Data::Booleans(lanes))
             }),
             Operation::Compare { operator, operands: [a, b] } => binary(a, b, &|a, b, _| {
                 Some(Data::Booleans(compare(*operator, &a.ordinals()?, &b.ordinals()?)))

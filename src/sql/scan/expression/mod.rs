@@ -62,6 +62,11 @@ enum Operation {
         input: NodeId,
         ordinals: Vec<i64>,
     },
+    /// Whether the input may be among a join's keys, by the test's filter.
+    Joins {
+        input: NodeId,
+        test: Expression,
+    },
     Compare {
         operator: Operator,
         operands: [NodeId; 2],
