@@ -67,6 +67,8 @@ codes! {
     GeneratedAlways "428C9",
     NotEmpty "2BP01" 3552,
     NoSuchSetting "42704",
+    NoSuchUser "42704",
+    UserExists "42710",
     NoPrivilege "42501" 3523,
 
     // Transactions and locks

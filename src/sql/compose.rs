@@ -68,6 +68,13 @@ pub(crate) fn all_of(table: ObjectName) -> Query {
     select(vec![SelectItem::Wildcard(Default::default())], from(table), None)
 }
 
+/// `SELECT columns FROM (subquery)`
+pub(crate) fn columns_of(columns: &[Name], subquery: Box<Query>) -> Query {
+    let relation = TableFactor::Derived { lateral: false, subquery, alias: None, sample: None };
+    let items = columns.iter().map(|column| SelectItem::UnnamedExpr(name(column))).collect();
+    select(items, vec![TableWithJoins { relation, joins: Vec::new() }], None)
+}
+
 pub(crate) fn identifier(name: &Name) -> Ident {
     Ident::with_quote('"', name.as_str())
 }
@@ -127,6 +134,24 @@ pub(crate) fn quoted(name: &Name) -> String {
 
 pub(crate) fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
+}
+
+/// An expression as SQL text. sqlparser's own printing takes two quotes in a string for one that is escaped.
+pub(crate) fn sql(expr: &Expr) -> String {
+    let mut expr = expr.clone();
+    let _ = ast::visit_expressions_mut(&mut expr, |part| {
+        match part {
+            Expr::Value(literal) if let ast::Value::SingleQuotedString(text) = &literal.value => {
+                *part = Expr::Identifier(Ident::new(string(text)));
+            }
+            Expr::Identifier(name) if name.quote_style.is_some() => {
+                *name = Ident::new(format!("\"{}\"", name.value.replace('"', "\"\"")));
+            }
+            _ => {}
+        }
+        std::ops::ControlFlow::<()>::Continue(())
+    });
+    expr.to_string()
 }
 
 /// A number or date as SQL text.

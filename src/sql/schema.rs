@@ -51,6 +51,12 @@ pub(crate) struct UniqueKey {
     pub subtable: Option<TableName>,
 }
 
+impl UniqueKey {
+    pub fn is_on(&self, columns: &[Name]) -> bool {
+        same_columns(&self.columns, columns)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Check {
     pub name: Option<Name>,
@@ -103,7 +109,15 @@ pub(crate) struct Identity {
 
 impl Default for Identity {
     fn default() -> Identity {
-        Identity { always: false, start: 1, increment: 1, minimum: None, maximum: None, cycle: false, spent: 0 }
+        Identity {
+            always: false,
+            start: 1,
+            increment: 1,
+            minimum: None,
+            maximum: None,
+            cycle: false,
+            spent: 0,
+        }
     }
 }
 
@@ -112,7 +126,11 @@ pub(crate) struct View {
     pub name: TableName,
     /// Where the unqualified names in its text are.
     pub database: Name,
+    /// Who defined it. Its tables are read with this user's rights.
+    pub owner: Name,
     pub columns: Vec<Name>,
+    /// If its text has a `*`: the columns that it gave at first, which are all that it ever gives.
+    pub starred: Vec<Name>,
     pub text: String,
     pub comment: Option<String>,
 }
@@ -130,8 +148,9 @@ pub(crate) fn encode(value: &impl Serialize) -> String {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|cause| Error::new(Code::Damaged, "a definition in the catalog is unreadable").with_source(cause))
+    serde_json::from_str(json).map_err(|cause| {
+        Error::new(Code::Damaged, "a definition in the catalog is unreadable").with_source(cause)
+    })
 }
 
 fn read<T: DeserializeOwned + Default>(properties: &BTreeMap<String, String>) -> Result<T> {
@@ -168,7 +187,9 @@ impl ColumnRules {
 
 pub(crate) fn position(table: &Table, name: &Name) -> Result<usize> {
     let found = table.columns.iter().position(|column| column.name == *name);
-    found.ok_or_else(|| Error::new(Code::NoSuchColumn, format!("column {name} not found in {}", shown(&table.name))))
+    found.ok_or_else(|| {
+        Error::new(Code::NoSuchColumn, format!("column {name} not found in {}", shown(&table.name)))
+    })
 }
 
 /// The positions of columns, none of which may be named twice.

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{Expr, ObjectName, ObjectNamePart, Query, v
 use crate::parser::statement::Locking;
 use crate::query::{self, PlanContext, QueryPlan, Relation, Scalar};
 use crate::schema::{self, View};
+use crate::users::Right;
 use crate::{compose, dictionary, parser};
 
 /// Views that one statement may expand. It also ends a cycle, which renaming views can make.
@@ -44,11 +45,7 @@ impl Scope {
                 }
                 (default, table)
             }
-            // PostgreSQL's clients put a schema in front of every table.
-            [schema, table] if schema.key() == "public" && !self.catalog.has_database(schema) => {
-                (default, table)
-            }
-            [database, table] => (database, table),
+            [database, table] => (self.schema(database, default), table),
             [database, schema, table] if schema.key() == "public" => (database, table),
             [_, database, table] => (database, table),
             _ => {
@@ -64,12 +61,17 @@ impl Scope {
         Ok(TableName::new(database.clone(), table.clone()))
     }
 
+    /// PostgreSQL's clients put the schema `public` in front of every table.
+    pub fn schema<'a>(&self, written: &'a Name, default: &'a Name) -> &'a Name {
+        if written.key() == "public" && !self.catalog.has_database(written) { default } else { written }
+    }
+
     pub fn name(&self, object: &ObjectName) -> Result<TableName> {
         self.qualify(object, &self.database)
     }
 
     pub fn missing(&self, name: &TableName) -> Error {
-        if !self.catalog.has_database(&name.database) {
+        if !self.catalog.has_database(&name.database) && !dictionary::is_schema(&name.database) {
             return no_such_database(&name.database);
         }
         Error::new(Code::NoSuchObject, format!("object {name} does not exist"))
@@ -92,8 +94,10 @@ impl Scope {
         }
     }
 
+    /// One that the user may read.
     pub fn table(&self, object: &ObjectName) -> Result<Arc<Table>> {
-        self.stored(&self.name(object)?)
+        let table = self.stored(&self.name(object)?)?;
+        self.require(Right::Read, &table.name).map(|()| table)
     }
 
     pub fn view(&self, name: &TableName) -> Result<Option<View>> {
@@ -116,7 +120,13 @@ impl Scope {
         Ok((locking, query))
     }
 
-    fn relation(&self, name: &TableName, views: &Cell<usize>) -> Result<Relation> {
+    /// `reader` is the session's user, or inside a view that view's owner.
+    fn relation(&self, name: &TableName, reader: &Name, views: &Cell<usize>) -> Result<Relation> {
+        if let Err(refusal) = self.require_of(reader, Right::Read, name)
+            && self.exists(name)
+        {
+            return Err(refusal);
+        }
         if let Some(table) = self.catalog.table(name) {
             return Ok(Relation::Table(table.clone()));
         }
@@ -128,18 +138,23 @@ impl Scope {
                 format!("the statement expands more than {MAX_VIEWS} views, or {name} refers to itself");
             return Err(Error::new(Code::Limit, message));
         }
-        Ok(Relation::View { query: self.view_body(&view)?.1, columns: view.columns, database: view.database })
+        let mut query = self.view_body(&view)?.1;
+        if !view.starred.is_empty() {
+            *query = compose::columns_of(&view.starred, query.clone());
+        }
+        Ok(Relation::View { query, columns: view.columns, database: view.database, owner: view.owner })
     }
 
     /// `forbidden` is a view that is being defined, which the query must not reach.
     fn with_context<T>(&self, forbidden: Option<&TableName>, plan: impl FnOnce(&PlanContext) -> T) -> T {
         let views = Cell::new(0);
-        let resolve = |object: &ObjectName, default: &Name| match self.qualify(object, default)? {
-            name if Some(&name) == forbidden && self.exists(&name) => {
-                Err(Error::new(Code::BadDefinition, format!("view {name} would refer to itself")))
-            }
-            name => self.relation(&name, &views),
-        };
+        let resolve =
+            |object: &ObjectName, default: &Name, reader: &Name| match self.qualify(object, default)? {
+                name if Some(&name) == forbidden && self.exists(&name) => {
+                    Err(Error::new(Code::BadDefinition, format!("view {name} would refer to itself")))
+                }
+                name => self.relation(&name, reader, &views),
+            };
         plan(&PlanContext {
             database: self.database.clone(),
             user: self.user.clone(),

@@ -126,7 +126,7 @@ impl Design {
     }
 
     pub fn key_on(&self, columns: &[Name]) -> Option<usize> {
-        self.rules.keys.iter().position(|key| schema::same_columns(&key.columns, columns))
+        self.rules.keys.iter().position(|key| key.is_on(columns))
     }
 
     /// Two keys on the same columns are one.
@@ -144,7 +144,9 @@ impl Design {
         match self.key_on(&columns).map(|at| &mut self.rules.keys[at]) {
             Some(known) => {
                 known.name = known.name.take().or_else(|| key.name.clone());
-                known.kind = known.kind.max(key.kind);
+                if key.kind > known.kind {
+                    (known.kind, known.columns) = (key.kind, columns);
+                }
             }
             None => self.rules.keys.push(UniqueKey {
                 name: key.name.clone(),

@@ -6,9 +6,9 @@ use ampdb_rows::{Code, DataType, Error, Name, Result, Rounding, Row, Table, Valu
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, visit_expressions, visit_expressions_mut};
 
 use crate::formula::{self, Binder, Context};
-use crate::parser;
 use crate::schema::{Scheme, TableRules};
 use crate::scope::Scope;
+use crate::{compose, parser};
 
 /// Its columns lose the table's name, which RENAME can change.
 pub(super) fn stored(expr: &Expr, table: &Table) -> String {
@@ -22,7 +22,7 @@ pub(super) fn stored(expr: &Expr, table: &Table) -> String {
         }
         ControlFlow::<()>::Continue(())
     });
-    expr.to_string()
+    compose::sql(&expr)
 }
 
 /// The columns that a stored expression reads, each once.
@@ -51,11 +51,11 @@ pub(super) fn rename_column(rules: &mut TableRules, from: &Name, to: &Name) -> R
             if let Expr::Identifier(column) = part
                 && from.matches(&column.value)
             {
-                *column = Ident::new(crate::compose::quoted(to));
+                *column = Ident::new(compose::quoted(to));
             }
             ControlFlow::<()>::Continue(())
         });
-        *text = expr.to_string();
+        *text = compose::sql(&expr);
     }
     Ok(())
 }

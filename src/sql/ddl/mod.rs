@@ -7,6 +7,7 @@ mod expressions;
 mod objects;
 mod partitioning;
 mod ranges;
+mod users;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use crate::plan::Locks;
 use crate::query::QueryPlan;
 use crate::schema;
 use crate::scope::{Scope, no_such_database};
+use crate::users::Right;
 use crate::write::Modify;
 
 const MAX_NAME_CHARACTERS: usize = 128;
@@ -36,6 +38,8 @@ pub(crate) enum Step {
     Edit(Edit),
     Modify(Modify),
     Resample(Arc<Table>),
+    /// Those of a user that is dropped.
+    EndSessions(Name),
 }
 
 struct Planner<'a> {
@@ -98,6 +102,15 @@ impl Planner<'_> {
                 ("COMMENT", self.comment(object, *on_column, text))
             }
             Definition::CollectStatistics { tables, tag } => (*tag, self.collect_statistics(tables)),
+            Definition::User { name, verifier, new } => {
+                (if *new { "CREATE USER" } else { "ALTER USER" }, self.put_user(name, verifier, *new))
+            }
+            Definition::DropUser { names, if_exists } => {
+                ("DROP USER", names.iter().try_for_each(|name| self.drop_user(name, *if_exists)))
+            }
+            Definition::Rights(rights) => {
+                (if rights.grant { "GRANT" } else { "REVOKE" }, self.rights(rights))
+            }
         };
         planned.map(|()| tag)
     }
@@ -123,6 +136,7 @@ impl Planner<'_> {
         if dictionary::owns(name) {
             return Err(Error::new(Code::NoPrivilege, format!("{name} belongs to the dictionary")));
         }
+        self.scope.require(Right::All, name)?;
         self.exclude(Target::Table(name.clone()));
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ampdb_engine::{DATABASE, Edit};
 use ampdb_locks::Target;
 use ampdb_rows::{Code, Error, Name, Result, Table, TableName};
-use datafusion::sql::sqlparser::ast::ObjectName;
+use datafusion::sql::sqlparser::ast::{ObjectName, SelectItem, SetExpr};
 
 use super::{Planner, Step, check_name, invalid};
 use crate::dictionary::{self, DBC};
@@ -13,9 +13,11 @@ use crate::parser::{self, unsupported};
 use crate::plan::{Locks, check_count};
 use crate::schema::{self, ColumnRules, TableRules, View};
 use crate::scope::no_such_database;
+use crate::users::Right;
 
 impl Planner<'_> {
     pub(super) fn create_database(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
+        self.scope.require_dbc("create a database")?;
         check_name(name)?;
         if schema::is_hidden(name) || dictionary::is_schema(name) {
             return Err(invalid(format!("the name {name} is reserved")));
@@ -32,6 +34,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn drop_database(&mut self, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
+        self.scope.require_dbc("drop a database")?;
         if !self.scope.catalog.has_database(name) {
             return self.excuse(if_exists, no_such_database(name));
         }
@@ -44,15 +47,16 @@ impl Planner<'_> {
                 .with_hint("Add CASCADE, or run DELETE DATABASE first."));
         }
         self.remove(DATABASE, name.key());
-        Ok(())
+        self.withdraw(|grant| grant.database == *name).map(drop)
     }
 
     pub(super) fn delete_database(&mut self, name: &Name) -> Result<()> {
-        if self.scope.catalog.has_database(name) {
-            self.drop_contents(name)
-        } else {
-            Err(no_such_database(name))
+        if !self.scope.catalog.has_database(name) {
+            return Err(no_such_database(name));
         }
+        self.scope.require_on_database(Right::All, name)?;
+        self.drop_contents(name)?;
+        self.withdraw(|grant| grant.database == *name && grant.table.is_some()).map(drop)
     }
 
     pub(super) fn drop_contents(&mut self, database: &Name) -> Result<()> {
@@ -91,7 +95,7 @@ impl Planner<'_> {
             (Some(_), true) => return Err(wrong_kind(&name, "a table, not a view")),
             (None, false) => return Err(wrong_kind(&name, "a view, not a table")),
         }
-        Ok(())
+        self.move_rights(&name, None)
     }
 
     pub(super) fn create_view(
@@ -107,9 +111,11 @@ impl Planner<'_> {
             self.check_free(&name)?;
         }
         let comment = replaced.and_then(|view| view.comment);
-        let view = View {
+        let mut view = View {
             name,
             database: scope.database.clone(),
+            owner: scope.user.clone(),
+            starred: Vec::new(),
             columns: columns.to_vec(),
             text: text.into(),
             comment,
@@ -121,6 +127,9 @@ impl Planner<'_> {
             return Err(invalid("a view cannot have parameters"));
         }
         let mut names: Vec<_> = plan.columns().iter().map(|column| &column.name).collect();
+        if has_wildcard(&query.body) && super::design::check_column_names(names.clone()).is_ok() {
+            view.starred = names.iter().copied().cloned().collect();
+        }
         if !columns.is_empty() {
             check_count(names.len(), columns.len())?;
             names = columns.iter().collect();
@@ -151,6 +160,7 @@ impl Planner<'_> {
         if to != from {
             self.check_free(&to)?;
         }
+        self.move_rights(&from, Some(&to))?;
         if let Some(view) = view {
             self.remove(View::KIND, View::key(&from));
             self.put_view(&View { name: to, ..view });
@@ -205,6 +215,18 @@ impl Planner<'_> {
         }
         self.steps.extend(tables.into_iter().map(Step::Resample));
         Ok(())
+    }
+}
+
+fn has_wildcard(body: &SetExpr) -> bool {
+    match body {
+        SetExpr::Select(select) => select
+            .projection
+            .iter()
+            .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))),
+        SetExpr::Query(query) => has_wildcard(&query.body),
+        SetExpr::SetOperation { left, .. } => has_wildcard(left),
+        _ => false,
     }
 }
 

@@ -138,7 +138,7 @@ impl Planner<'_> {
         {
             return Err(invalid("the ranges of RANGE_N must ascend and must not overlap"));
         }
-        let text = |expr: &Option<Expr>| expr.as_ref().map(Expr::to_string);
+        let text = |expr: &Option<Expr>| expr.as_ref().map(crate::compose::sql);
         let stored = |range: &Range| StoredRange {
             start: text(&range.start),
             end: text(&range.end),

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use ampdb_engine::{locks, sessions, statistics, table_sizes};
+use ampdb_engine::{LockInfo, SessionInfo, locks, sessions, statistics, table_sizes};
 use ampdb_rows::DataType::{BigInt, Boolean, Byte, Integer, Text, TimestampTz};
-use ampdb_rows::{Result, Row};
+use ampdb_rows::{Name, Result, Row};
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
 
-use super::{Virtual, row};
+use super::{Rows, Virtual, row};
 use crate::schema::{self, TableRules};
 use crate::scope::Scope;
+use crate::users;
 
 pub(super) const VIEWS: &[Virtual] = &[
     Virtual {
@@ -23,7 +24,7 @@ pub(super) const VIEWS: &[Virtual] = &[
             ("RowCount", BigInt),
             ("RunCount", Integer),
         ],
-        rows: |scope| sizes(scope).boxed_local(),
+        rows: Rows::Gathered(|scope| sizes(scope).boxed_local()),
     },
     Virtual {
         name: "LocksV",
@@ -38,7 +39,7 @@ pub(super) const VIEWS: &[Virtual] = &[
             ("Waiting", Boolean),
             ("BlockedBy", Text),
         ],
-        rows: |scope| lock_rows(scope).boxed_local(),
+        rows: Rows::Gathered(|scope| lock_rows(scope).boxed_local()),
     },
     Virtual {
         name: "SessionInfoV",
@@ -50,21 +51,24 @@ pub(super) const VIEWS: &[Virtual] = &[
             ("LogonTime", TimestampTz(6)),
             ("Statement", Text),
         ],
-        rows: |scope| session_rows(scope).boxed_local(),
+        rows: Rows::Gathered(|scope| session_rows(scope).boxed_local()),
     },
     Virtual {
         name: "StatisticsV",
         columns: &[("Node", Text), ("Name", Text), ("Value", BigInt)],
-        rows: |_| counters().boxed_local(),
+        rows: Rows::Gathered(|_| counters().boxed_local()),
     },
 ];
 
 /// A table's bytes include those of its index subtables.
-async fn sizes(_scope: Scope) -> Result<Vec<Row>> {
+async fn sizes(scope: Scope) -> Result<Vec<Row>> {
     let sizes = table_sizes().await;
     let bytes: HashMap<_, _> = sizes.iter().map(|size| ((&size.table.name, size.amp), size.bytes)).collect();
     let mut rows = Vec::new();
-    for size in sizes.iter().filter(|size| !schema::is_hidden(&size.table.name.database)) {
+    for size in sizes
+        .iter()
+        .filter(|size| !schema::is_hidden(&size.table.name.database) && scope.may_read(&size.table.name))
+    {
         let (name, rules) = (&size.table.name, TableRules::of(&size.table)?);
         let indexes: u64 = rules.subtables().filter_map(|subtable| bytes.get(&(subtable, size.amp))).sum();
         rows.push(row![size.amp, name.database, name.table, size.bytes + indexes, size.rows, size.runs]);
@@ -72,8 +76,8 @@ async fn sizes(_scope: Scope) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-async fn lock_rows(_scope: Scope) -> Result<Vec<Row>> {
-    let row = |lock: ampdb_engine::LockInfo| {
+async fn lock_rows(scope: Scope) -> Result<Vec<Row>> {
+    let row = |lock: LockInfo| {
         let blockers: Vec<_> = lock.blockers.iter().map(u32::to_string).collect();
         let (hash, blockers) =
             (lock.row_hash.map(u32::to_be_bytes), (!lock.granted).then(|| blockers.join(",")));
@@ -89,15 +93,23 @@ async fn lock_rows(_scope: Scope) -> Result<Vec<Row>> {
             blockers
         ]
     };
-    Ok(locks().await.into_iter().map(row).collect())
+    let in_sight = |lock: &LockInfo| {
+        let (database, table) =
+            (lock.database.as_deref().map(Name::new), lock.table.as_deref().map(Name::new));
+        let right = database
+            .and_then(|database| users::right(&scope.catalog, &scope.user, &database, table.as_ref()));
+        scope.is_dbc() || right.is_some()
+    };
+    Ok(locks().await.into_iter().filter(in_sight).map(row).collect())
 }
 
-async fn session_rows(_scope: Scope) -> Result<Vec<Row>> {
-    let row = |session: ampdb_engine::SessionInfo| {
+async fn session_rows(scope: Scope) -> Result<Vec<Row>> {
+    let row = |session: SessionInfo| {
         let started = DateTime::<Utc>::from(session.started).timestamp_micros();
         row![session.id, session.user, session.client, session.amp, started, session.statement.as_deref()]
     };
-    Ok(sessions().await.into_iter().map(row).collect())
+    let in_sight = |session: &SessionInfo| scope.is_dbc() || session.user == scope.user;
+    Ok(sessions().await.into_iter().filter(in_sight).map(row).collect())
 }
 
 async fn counters() -> Result<Vec<Row>> {

@@ -2,19 +2,20 @@
 
 mod activity;
 mod cell;
+mod definitions;
+mod objects;
+mod show;
 
 use std::sync::Arc;
 
 use ampdb_rows::{DataType, Name, Result, Row, TableName};
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, ready};
 
-use crate::ResultColumn;
-use crate::parser::statement::Show;
-use crate::parser::unsupported;
 use crate::query::Relation;
 use crate::scope::Scope;
 pub(crate) use cell::{Cell, row};
+pub(crate) use show::show;
 
 /// The first user and the first database.
 pub(crate) const DBC: &str = "dbc";
@@ -23,7 +24,14 @@ pub(crate) const DBC: &str = "dbc";
 struct Virtual {
     name: &'static str,
     columns: &'static [(&'static str, DataType)],
-    rows: fn(Scope) -> LocalBoxFuture<'static, Result<Vec<Row>>>,
+    rows: Rows,
+}
+
+enum Rows {
+    /// From the catalog that the statement was planned under.
+    Defined(fn(&Scope) -> Result<Vec<Row>>),
+    /// From all AMPs.
+    Gathered(fn(Scope) -> LocalBoxFuture<'static, Result<Vec<Row>>>),
 }
 
 /// Whether it is one of PostgreSQL's schemas, which no database may be named after.
@@ -32,7 +40,8 @@ pub(crate) fn is_schema(name: &Name) -> bool {
 }
 
 fn find(name: &TableName) -> Option<&'static Virtual> {
-    activity::VIEWS.iter().find(|view| name.database.matches(DBC) && name.table.matches(view.name))
+    let mut views = definitions::VIEWS.iter().chain(activity::VIEWS);
+    views.find(|view| name.database.matches(DBC) && name.table.matches(view.name))
 }
 
 /// Whether no statement may define the name.
@@ -43,19 +52,9 @@ pub(crate) fn owns(name: &TableName) -> bool {
 pub(crate) fn relation(name: &TableName, scope: &Scope) -> Option<Relation> {
     let (view, scope) = (find(name)?, scope.clone());
     let columns = view.columns.iter().map(|&(name, data_type)| (Name::new(name), data_type)).collect();
-    Some(Relation::Virtual {
-        name: name.clone(),
-        columns,
-        rows: Arc::new(move || (view.rows)(scope.clone()).boxed_local()),
-    })
-}
-
-/// The session supplies the rows for its settings.
-pub(crate) fn show(_scope: &Scope, show: &Show) -> Result<(Vec<ResultColumn>, Vec<Row>)> {
-    let text = |name: &str| ResultColumn::new(name, DataType::Text);
-    match show {
-        Show::Setting(name) => Ok((vec![text(name)], Vec::new())),
-        Show::AllSettings => Ok((vec![text("name"), text("setting")], Vec::new())),
-        _ => Err(unsupported("SHOW TABLE and HELP")),
-    }
+    let rows = Arc::new(move || match view.rows {
+        Rows::Defined(rows) => ready(rows(&scope)).boxed_local(),
+        Rows::Gathered(rows) => rows(scope.clone()),
+    });
+    Some(Relation::Virtual { name: name.clone(), columns, rows })
 }

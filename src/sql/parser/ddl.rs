@@ -8,7 +8,8 @@ use super::words::Words;
 use super::{Parse, lock_modifiers, refuse, table};
 
 pub(super) fn statement(parser: &mut Parser, text: &str) -> Parse<Option<Definition>> {
-    let views = [("CREATE VIEW", false), ("CV", false), ("REPLACE VIEW", true), ("CREATE OR REPLACE VIEW", true)];
+    let views =
+        [("CREATE VIEW", false), ("CV", false), ("REPLACE VIEW", true), ("CREATE OR REPLACE VIEW", true)];
     let statistics = [("VACUUM", "VACUUM"), ("ANALYZE", "ANALYZE")];
     Ok(Some(if parser.eat_any(&["CREATE DATABASE", "CREATE SCHEMA", "CD"]) {
         let if_not_exists = parser.eat("IF NOT EXISTS");
@@ -57,7 +58,8 @@ pub(super) fn statement(parser: &mut Parser, text: &str) -> Parse<Option<Definit
         if parser.at_any(&["DATABASE", "USER", "SCHEMA", "INDEX", "CONSTRAINT"]) {
             return refuse("comments on anything but tables, views and columns");
         }
-        let on_column = parser.choose(&[("COLUMN", true), ("TABLE", false), ("VIEW", false)]).unwrap_or(false);
+        let on_column =
+            parser.choose(&[("COLUMN", true), ("TABLE", false), ("VIEW", false)]).unwrap_or(false);
         let object = parser.object()?;
         parser.eat_any(&["IS", "AS"]);
         let text = if parser.eat("NULL") { None } else { Some(parser.parse_literal_string()?) };
@@ -72,7 +74,7 @@ pub(super) fn statement(parser: &mut Parser, text: &str) -> Parse<Option<Definit
         let tables = if parser.at_end() { Vec::new() } else { parser.list(Words::object)? };
         Definition::CollectStatistics { tables, tag }
     } else {
-        return Ok(None);
+        return super::users::statement(parser);
     }))
 }
 
@@ -123,7 +125,11 @@ fn create_index(parser: &mut Parser, kind: KeyKind) -> Parse<Definition> {
     }
     let mut elements = Elements::default();
     table::add_key(&mut elements, Key { name, columns, kind });
-    Ok(Definition::Alter { table, if_exists: false, changes: vec![Alteration::Add { elements, if_not_exists }] })
+    Ok(Definition::Alter {
+        table,
+        if_exists: false,
+        changes: vec![Alteration::Add { elements, if_not_exists }],
+    })
 }
 
 fn drop_index(parser: &mut Parser) -> Parse<Definition> {
@@ -250,7 +256,8 @@ pub(super) fn refuse_by_name(parser: &mut Parser) -> Parse<()> {
         ("STATISTICS", "HELP STATISTICS"),
         ("STATS", "HELP STATISTICS"),
     ];
-    let verbs = ["CREATE OR REPLACE", "CREATE", "REPLACE", "DROP", "ALTER", "MODIFY", "RENAME", "SHOW", "HELP"];
+    let verbs =
+        ["CREATE OR REPLACE", "CREATE", "REPLACE", "DROP", "ALTER", "MODIFY", "RENAME", "SHOW", "HELP"];
     let features: &[_] = if parser.eat_any(&verbs) { &OBJECTS } else { &STATEMENTS };
     parser.choose(features).map_or(Ok(()), refuse)
 }

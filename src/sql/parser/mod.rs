@@ -10,6 +10,7 @@ pub(crate) mod shape;
 pub(crate) mod statement;
 mod table;
 mod tokens;
+mod users;
 mod words;
 
 use ampdb_rows::{Code, Error, Name, Result};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CopyOptions;
 use crate::schema::{ColumnRules, Lifetime};
+use crate::users::Right;
 
 /// A statement with its modifiers.
 pub(crate) struct Request {
@@ -177,6 +178,31 @@ pub(crate) enum Definition {
         tables: Vec<ObjectName>,
         tag: &'static str,
     },
+    /// CREATE USER, or a new password.
+    User {
+        name: Name,
+        verifier: String,
+        new: bool,
+    },
+    DropUser {
+        names: Vec<Name>,
+        if_exists: bool,
+    },
+    Rights(Rights),
+}
+
+/// GRANT or REVOKE.
+pub(crate) struct Rights {
+    pub grant: bool,
+    pub right: Right,
+    pub objects: Vec<Granted>,
+    pub users: Vec<Name>,
+}
+
+pub(crate) enum Granted {
+    Database(Name),
+    Table(ObjectName),
+    Either(ObjectName),
 }
 
 #[derive(Default)]

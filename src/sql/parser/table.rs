@@ -7,7 +7,9 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::CASE_RULES;
-use super::statement::{ColumnDefinition, CreateTable, Elements, Key, KeyKind, PartitionBy, Range, TableSource};
+use super::statement::{
+    ColumnDefinition, CreateTable, Elements, Key, KeyKind, PartitionBy, Range, TableSource,
+};
 use super::words::Words;
 use super::{Parse, refuse};
 use crate::schema::{ColumnRules, Identity, Lifetime};
@@ -52,8 +54,26 @@ pub(super) fn create(parser: &mut Parser) -> Parse<Option<CreateTable>> {
 /// `, NO FALLBACK, CHECKSUM = DEFAULT` and the like, which are about Teradata's own storage.
 pub(super) fn options(parser: &mut Parser, notices: &mut Vec<&'static str>) -> Parse<()> {
     const OPTIONS: [&str; 20] = [
-        "NO", "DUAL", "LOCAL", "NOT", "BEFORE", "AFTER", "JOURNAL", "WITH", "CHECKSUM", "DEFAULT", "MINIMUM",
-        "MAXIMUM", "MIN", "MAX", "MERGEBLOCKRATIO", "MAP", "FREESPACE", "DATABLOCKSIZE", "BLOCKCOMPRESSION", "LOG",
+        "NO",
+        "DUAL",
+        "LOCAL",
+        "NOT",
+        "BEFORE",
+        "AFTER",
+        "JOURNAL",
+        "WITH",
+        "CHECKSUM",
+        "DEFAULT",
+        "MINIMUM",
+        "MAXIMUM",
+        "MIN",
+        "MAX",
+        "MERGEBLOCKRATIO",
+        "MAP",
+        "FREESPACE",
+        "DATABLOCKSIZE",
+        "BLOCKCOMPRESSION",
+        "LOG",
     ];
     while parser.eat(",") {
         if parser.eat("FALLBACK") {
@@ -93,7 +113,9 @@ fn clause(parser: &mut Parser, table: &mut CreateTable) -> Parse<()> {
         parser.skip();
     } else if table.primary_index.is_none() && parser.eat("NO PRIMARY INDEX") {
         table.primary_index = Some(Key { name: None, columns: Vec::new(), kind: KeyKind::NonUnique });
-    } else if table.primary_index.is_none() && let Some(kind) = parser.choose(&primary) {
+    } else if table.primary_index.is_none()
+        && let Some(kind) = parser.choose(&primary)
+    {
         table.primary_index = Some(index(parser, kind)?);
     } else if let Some(kind) = parser.choose(&secondary) {
         add_key(&mut table.elements, index(parser, kind)?);
@@ -101,7 +123,9 @@ fn clause(parser: &mut Parser, table: &mut CreateTable) -> Parse<()> {
         return refuse("a primary AMP index");
     } else if parser.eat("PARTITION BY") {
         table.partitioning = Some(partitioning(parser)?);
-    } else if table.lifetime != Lifetime::Permanent && let Some(lifetime) = parser.choose(&lifetimes) {
+    } else if table.lifetime != Lifetime::Permanent
+        && let Some(lifetime) = parser.choose(&lifetimes)
+    {
         table.lifetime = lifetime;
     } else if !parser.eat(",") {
         return parser.fail("an index, PARTITION BY or the end of the statement");
@@ -136,8 +160,13 @@ pub(super) fn element(parser: &mut Parser, elements: &mut Elements) -> Parse<()>
         return refuse("PERIOD FOR and LIKE among a table's columns");
     }
     let name = parser.name()?;
-    let mut column =
-        ColumnDefinition { name, data_type: None, not_null: false, case_specific: None, rules: ColumnRules::default() };
+    let mut column = ColumnDefinition {
+        name,
+        data_type: None,
+        not_null: false,
+        case_specific: None,
+        rules: ColumnRules::default(),
+    };
     let serials =
         [("SMALLSERIAL", DataType::SmallInt), ("SERIAL", DataType::Integer), ("BIGSERIAL", DataType::BigInt)];
     if let Some(data_type) = parser.choose(&serials) {
@@ -173,7 +202,9 @@ fn attribute(parser: &mut Parser, column: &mut ColumnDefinition, elements: &mut 
     } else if parser.eat("COMPRESS") {
         // Pages choose their own encodings.
         parser.eat_any(&["-", "DATE"]);
-        if parser.at("(") || matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_)) {
+        if parser.at("(")
+            || matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_))
+        {
             parser.skip();
         }
     } else if parser.at_any(&["UPPERCASE", "UC"]) {
@@ -194,7 +225,7 @@ pub(super) fn default(parser: &mut Parser) -> Parse<String> {
         return Ok(function.into());
     }
     // A following NOT NULL belongs to the column.
-    Ok(parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between))?.to_string())
+    Ok(crate::compose::sql(&parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between))?))
 }
 
 fn identity(parser: &mut Parser) -> Parse<Identity> {

@@ -221,6 +221,7 @@ impl Explanation {
                 self.push(format!("We remove the {kind} from the catalog."))
             }
             Step::Modify(modify) => self.modify(&modify.layout),
+            Step::EndSessions(user) => self.push(format!("We end the sessions of {user}.")),
             Step::Resample(table) => {
                 self.push(format!("We discard the estimates for {}.", shown(&table.name)))
             }

@@ -61,6 +61,7 @@ impl Locks {
                 locks.add(Lock { target: target.clone(), severity: *severity });
             }
         }
+        locks.set.iter().try_for_each(|lock| scope.require_for_lock(lock))?;
         Ok(Locks { modifiers, explicit: !locks.set.is_empty(), ..locks })
     }
 
@@ -88,7 +89,11 @@ impl Locks {
         walk.query(query, &scope.database, &self.modifiers)?;
         self.nowait |= walk.nowait;
         for table in tables {
-            self.add_table(table, walk.severities.get(&table.name).copied().unwrap_or(Severity::Read));
+            let severity = walk.severities.get(&table.name).copied().unwrap_or(Severity::Read);
+            if severity >= Severity::Write {
+                scope.require_for_lock(&table_lock(table, severity))?;
+            }
+            self.add_table(table, severity);
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use crate::parser::{self, unsupported};
 use crate::point::{ChangeByKey, InsertValues, Lookup, PointPlan, plain_select};
 use crate::query::QueryPlan;
 use crate::scope::Scope;
+use crate::users::Right;
 use crate::write::{Modify, OnConflict, Target};
 use crate::{CopyOptions, ResultColumn, compose, dictionary, schema};
 pub(crate) use locks::Locks;
@@ -166,6 +167,7 @@ impl Planner<'_> {
 
     /// A table that the statement writes to.
     fn target(&mut self, table: Arc<Table>) -> Result<Arc<Target>> {
+        self.scope.require(Right::Write, &table.name)?;
         Target::new(self.scope, table, &[])
     }
 
@@ -191,6 +193,7 @@ impl Planner<'_> {
         if let Some(plain) = plain_select(query)
             && let Ok(table) = self.scope.table(plain.table)
             && let severity = self.locks.for_reading(&table.name)
+            && self.scope.require_for_lock(&table_lock(&table, severity)).is_ok()
             && let Some((lookup, columns)) =
                 self.attempt(|binder| Lookup::bind(binder, &plain, &table, severity))
         {

@@ -60,8 +60,8 @@ pub struct PlanContext<'a> {
     pub user: Name,
     pub session: u32,
     pub teradata: bool,
-    /// Finds a table or a view, given the database to assume.
-    pub resolve: &'a dyn Fn(&ast::ObjectName, &Name) -> ampdb_rows::Result<Relation>,
+    /// Finds a table or a view, given the database to assume and the user whose rights count.
+    pub resolve: &'a dyn Fn(&ast::ObjectName, &Name, &Name) -> ampdb_rows::Result<Relation>,
 }
 
 pub enum Relation {
@@ -71,6 +71,7 @@ pub enum Relation {
         query: Box<ast::Query>,
         columns: Vec<Name>,
         database: Name,
+        owner: Name,
     },
     /// Rows that are made when asked for. Their text is NOT CASESPECIFIC.
     Virtual {

@@ -1,6 +1,6 @@
 //! Statements about the session itself.
 
-use ampdb_engine::interrupt_session;
+use ampdb_engine::{interrupt_session, sessions};
 use ampdb_rows::{Code, Error, Name, Result};
 
 use super::{Block, Session};
@@ -107,6 +107,9 @@ impl Session {
             }
             (Control::Deallocate(name), _) => return Ok(Outcome::Deallocate(name.clone())),
             (&Control::AbortSession(session), _) => {
+                if sessions().await.iter().any(|other| other.id == session && other.user != self.user) {
+                    self.scope().require_dbc("abort another user's session")?;
+                }
                 let reason =
                     Error::new(Code::Terminated, format!("the session was aborted by session {}", self.id()));
                 if !interrupt_session(session, reason).await {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ampdb_rows::{Code, Result, Row};
+use ampdb_engine::{interrupt_session, sessions};
+use ampdb_rows::{Code, Error, Result, Row};
 
 use super::Session;
 use crate::ddl::{self, Step};
@@ -49,6 +50,15 @@ impl Session {
                     layout.target = Target::new(&scope, scope.stored(&layout.target.table.name)?, &[])?;
                     let snapshot = snapshots.pop().expect("each has one");
                     count = modify.run(self.txn(), snapshot, &Row::new(), &interrupt, wait).await?.0;
+                }
+                Step::EndSessions(user) => {
+                    for session in sessions().await.iter().filter(|session| session.user == user) {
+                        interrupt_session(
+                            session.id,
+                            Error::new(Code::Terminated, format!("user {user} was dropped")),
+                        )
+                        .await;
+                    }
                 }
                 Step::Resample(table) => query::forget_statistics(&table),
             }

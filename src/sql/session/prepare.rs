@@ -12,7 +12,7 @@ use super::Session;
 use crate::ResultColumn;
 use crate::parser;
 use crate::parser::shape::{self, Arguments, Literals};
-use crate::parser::statement::{Request, Statement};
+use crate::parser::statement::{Definition, Request, Statement};
 use crate::plan::{self, Action, Plan, Route};
 
 /// A session forgets all its templates when they pass either limit.
@@ -145,8 +145,12 @@ impl Prepared {
         self.batchable
     }
 
+    /// As other sessions may see it.
     pub(super) fn text(&self) -> Arc<str> {
-        self.parsed.text.clone()
+        match &self.parsed.template.request.statement {
+            Statement::Define(Definition::User { name, .. }) => format!("(a password for {name})").into(),
+            _ => self.parsed.text.clone(),
+        }
     }
 
     pub(super) fn latest(&self) -> Rc<Bound> {

@@ -272,7 +272,7 @@ impl Binder<'_> {
         {
             return Ok(Tables::of(bound, Some(&own_name)));
         }
-        let (mut tables, database) = match (self.context.resolve)(written, &self.database)? {
+        let (mut tables, database) = match (self.context.resolve)(written, &self.database, &self.reader)? {
             Relation::Table(table) => {
                 let stored = table.columns.iter().map(|column| {
                     Field::new(column.name.as_str(), column.data_type.arrow(), column.nullable)
@@ -297,13 +297,14 @@ impl Binder<'_> {
                 let plan = self.scan(own_name.as_str(), Origin::Stored(table.clone()), fields, &names)?;
                 (Tables { plan, columns }, table.name.database.clone())
             }
-            Relation::View { query, columns, database } => {
+            Relation::View { query, columns, database, owner } => {
                 // A view sees nothing of the query that uses it.
                 let scopes = std::mem::take(&mut self.scopes);
                 let (ctes, home) =
                     (std::mem::take(&mut self.ctes), std::mem::replace(&mut self.database, database.clone()));
+                let reader = std::mem::replace(&mut self.reader, owner);
                 let mut bound = self.query(&query, &[])?;
-                (self.scopes, self.ctes, self.database) = (scopes, ctes, home);
+                (self.scopes, self.ctes, self.database, self.reader) = (scopes, ctes, home, reader);
                 rename_columns(bound.outputs.iter_mut().map(|(name, _)| name), columns)?;
                 (Tables::of(bound, Some(&own_name)), database)
             }

@@ -52,6 +52,8 @@ pub(super) struct Binder<'a> {
     context: &'a PlanContext<'a>,
     /// Where unqualified names are looked up: a view's own database while inside it.
     database: Name,
+    /// Whose rights count: a view's owner while inside it.
+    reader: Name,
     pub params: Vec<Option<DataType>>,
     pub tables: Vec<Arc<Table>>,
     pub preparations: Vec<Preparation<LogicalPlan>>,
@@ -76,6 +78,7 @@ impl<'a> Binder<'a> {
         Self {
             context,
             database: context.database.clone(),
+            reader: context.user.clone(),
             params: params.to_vec(),
             tables: Vec::new(),
             preparations: Vec::new(),
