@@ -37,6 +37,10 @@ impl Outcome {
         Outcome::Rows { tag: Tag::counted("SELECT", rows.len() as u64), rows }
     }
 
+    pub(crate) fn changed_nothing(&self) -> bool {
+        matches!(self, Outcome::Done(Tag { count: Some(0), .. }))
+    }
+
     /// `returned` is present if the statement has RETURNING.
     pub(crate) fn written(verb: &'static str, count: u64, returned: Option<Vec<Row>>) -> Outcome {
         let tag = Tag::counted(verb, count);

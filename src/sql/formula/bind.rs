@@ -1,6 +1,7 @@
 //! From syntax to formulas. Whatever is in doubt here is left to the query engine, which defines the meaning.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ampdb_rows::{
@@ -29,7 +30,7 @@ pub(crate) struct Binder<'a> {
     pub scope: &'a Scope,
     pub params: Vec<Option<DataType>>,
     /// Parameters that are stored, and so may be rounded.
-    rounded: Vec<usize>,
+    rounded: BTreeSet<usize>,
     /// The parameters stand for literals. The query engine would type those by their values.
     for_shape: bool,
 }
@@ -60,7 +61,7 @@ pub(crate) fn is_comparable(a: DataType, b: DataType) -> bool {
 
 impl<'a> Binder<'a> {
     pub fn new(scope: &'a Scope, params: &[Option<DataType>], for_shape: bool) -> Binder<'a> {
-        Binder { scope, params: params.to_vec(), rounded: Vec::new(), for_shape }
+        Binder { scope, params: params.to_vec(), rounded: BTreeSet::new(), for_shape }
     }
 
     /// A parameter that nothing gave a type is text.
@@ -207,7 +208,14 @@ impl<'a> Binder<'a> {
             ast::Value::Placeholder(name) => {
                 let position = parameter(name)?;
                 self.params.resize(self.params.len().max(position + 1), None);
-                let data_type = self.params[position].or(want)?;
+                let stored = self.rounded.contains(&position);
+                let data_type = match self.params[position].or(want)? {
+                    // A literal is a FLOAT, which may differ from the nearest REAL.
+                    DataType::Real if self.for_shape && !stored => return None,
+                    // Only a value that is stored has to fit, and only then are its blanks dropped.
+                    text if text.is_text() && !stored && self.params[position].is_none() => DataType::Text,
+                    other => other,
+                };
                 self.params[position] = Some(data_type);
                 return Some(self.value(Node::Parameter(position), data_type));
             }
@@ -219,6 +227,9 @@ impl<'a> Binder<'a> {
                 if digits.contains(['e', 'E']) || want.is_some_and(DataType::is_float) =>
             {
                 (&digits[..], DataType::Float)
+            }
+            ast::Value::Number(digits, _) if digits.parse::<i32>().is_ok() => {
+                (&digits[..], DataType::Integer)
             }
             ast::Value::Number(digits, _) if digits.parse::<i64>().is_ok() => (&digits[..], DataType::BigInt),
             ast::Value::Number(digits, _) => {
@@ -233,7 +244,9 @@ impl<'a> Binder<'a> {
 
     /// `DATE '..'`, or a cast that has nothing to convert.
     fn typed_literal(&mut self, literal: &ast::Value, data_type: &ast::DataType) -> Option<Typed> {
-        let data_type = query::data_type(data_type).ok()?;
+        // A cast to text may cut or pad.
+        let data_type =
+            query::data_type(data_type).ok().filter(|&to| to == DataType::Text || !to.is_text())?;
         self.literal(literal, Some(data_type)).filter(|typed| typed.data_type == data_type)
     }
 
@@ -368,7 +381,10 @@ fn arithmetic(operator: Operator, left: Typed, right: Typed) -> Option<Typed> {
     let (sides, data_type) = if a == DataType::Float && b == DataType::Float {
         ([left.node, right.node], DataType::Float)
     } else if a.is_integer() && b.is_integer() {
-        ([left.node, right.node], DataType::BigInt)
+        (
+            [left.node, right.node],
+            if [a, b].contains(&DataType::BigInt) { DataType::BigInt } else { DataType::Integer },
+        )
     } else if operator == Operator::Multiply {
         ([left.node, right.node], decimal((a.scale()? + b.scale()?).into())?)
     } else {

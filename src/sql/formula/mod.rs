@@ -7,7 +7,7 @@ mod node;
 use std::sync::Arc;
 
 use ampdb_rows::{Column, ColumnBuilder, DataType, Result, Rounding, Row, Table, Value, convert};
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema};
 use smallvec::SmallVec;
 
@@ -51,9 +51,19 @@ enum Form {
 }
 
 impl Formula {
-    /// Whether it is certain to give every row of a statement the same value, given no columns.
-    pub fn is_native(&self) -> bool {
-        matches!(self.form, Form::Native(_))
+    /// The values that an expression with no columns gives a column in so many rows.
+    pub fn repeat(&self, rows: usize, context: &Context, column: &Column) -> Result<ArrayRef> {
+        let Form::General(scalar, _) = &self.form else {
+            let mut value = Row::new();
+            self.assign(&[], context, column, &mut value)?;
+            return Ok(ColumnBuilder::repeat(value.get(0), column.data_type, rows));
+        };
+        convert::array(
+            &scalar.evaluate(&batch(&[], &[], rows), context.row)?,
+            column.data_type,
+            Rounding::Nearest,
+        )
+        .map_err(|error| error.with_context(format_args!("column {}", column.name)))
     }
 
     #[inline]
@@ -67,7 +77,7 @@ impl Formula {
             Form::Native(node) => take(node.evaluate(row, context)?),
             Form::General(scalar, table) => {
                 let columns = table.as_ref().map_or(&[][..], |table| &table.columns);
-                let array = scalar.evaluate(&one_row(columns, row), context.row)?;
+                let array = scalar.evaluate(&batch(columns, row, 1), context.row)?;
                 take(Value::at(&convert::array(&array, self.data_type, Rounding::Nearest)?, 0))
             }
         }
@@ -95,12 +105,13 @@ impl Formula {
     }
 }
 
-fn one_row(columns: &[Column], row: &[Value]) -> RecordBatch {
+/// One row, so many times.
+fn batch(columns: &[Column], row: &[Value], rows: usize) -> RecordBatch {
     let field = |column: &Column| Field::new(column.name.as_str(), column.data_type.arrow(), true);
     let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
     let arrays =
-        columns.iter().zip(row).map(|(column, &value)| ColumnBuilder::repeat(value, column.data_type, 1));
-    let options = RecordBatchOptions::new().with_row_count(Some(1));
+        columns.iter().zip(row).map(|(column, &value)| ColumnBuilder::repeat(value, column.data_type, rows));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(Arc::new(schema), arrays.collect(), &options).expect("the types agree")
 }
 

@@ -46,6 +46,8 @@ pub(super) fn statement(parser: &mut Parser) -> Parse<Option<Control>> {
         Control::ResetAll
     } else if parser.eat("RESET") {
         Control::Set { name: setting_name(parser)?, value: None, local: false }
+    } else if parser.eat("UNLISTEN *") {
+        Control::Unlisten
     } else if parser.eat("DISCARD ALL") {
         Control::DiscardAll
     } else if parser.eat_any(&["DEALLOCATE PREPARE", "DEALLOCATE"]) {

@@ -3,9 +3,11 @@
 
 mod control;
 mod copy;
+mod cursor;
 mod ddl;
 mod dialect;
 mod dml;
+mod features;
 pub(crate) mod shape;
 pub(crate) mod statement;
 mod table;
@@ -75,7 +77,7 @@ fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Parse<T>) -> Result<T>
         Fault::Refused(error) => error,
         Fault::Syntax(ParserError::RecursionLimitExceeded) => tokens::too_deep(),
         Fault::Syntax(ParserError::ParserError(message) | ParserError::TokenizerError(message)) => {
-            syntax(message)
+            features::lacking(&parser).map_or_else(|| syntax(message), unsupported)
         }
     })
 }
@@ -98,7 +100,7 @@ fn read_request(parser: &mut Parser, text: &str) -> Parse<Request> {
     let mut locking = lock_modifiers(parser)?;
     let mut statement =
         if !locking.is_empty() && parser.at_end() { Statement::Lock } else { read_statement(parser, text)? };
-    if let Statement::Select(query) = &mut statement {
+    if let Statement::Select(query) | Statement::Declare { query, .. } = &mut statement {
         locking.extend(
             query
                 .locks
@@ -134,6 +136,9 @@ fn read_statement(parser: &mut Parser, text: &str) -> Parse<Statement> {
     }
     if let Some(definition) = ddl::statement(parser, text)? {
         return Ok(Statement::Define(definition));
+    }
+    if let Some(statement) = cursor::statement(parser)? {
+        return Ok(statement);
     }
     if parser.eat("COPY") {
         return copy::statement(parser);

@@ -15,6 +15,9 @@ enum Kind {
     Text,
     /// Text with a doubled quote in it.
     Escaped,
+    /// `DATE '..'` or `TIMESTAMP '..'` as an item of a list, where the next tuple may have NULL.
+    Date,
+    Timestamp,
     Boolean,
     Null,
 }
@@ -68,6 +71,8 @@ impl Literals {
                         return None;
                     }
                     Kind::Boolean if slot.data_type != DataType::Boolean => return None,
+                    Kind::Date if slot.data_type != DataType::Date => return None,
+                    Kind::Timestamp if !matches!(slot.data_type, DataType::Timestamp(_)) => return None,
                     Kind::Escaped => {
                         unescaped.clear();
                         unescaped.push_str(&given.replace("''", "'"));
@@ -98,17 +103,7 @@ pub(crate) fn next_statement<'a>(
     while !rest.is_empty() {
         shape.clear();
         let text = rest.trim_ascii_start();
-        let mut scanner = Scanner {
-            text: text.as_bytes(),
-            at: 0,
-            shape,
-            shaped: u32::try_from(text.len()).is_ok(),
-            literals: Literals::default(),
-            depth: 0,
-            first_tuple: None,
-            tuple_start: 0,
-        };
-        scanner.scan();
+        let scanner = Scanner::over(text, shape);
         *rest = text.get(scanner.at + 1..).unwrap_or("");
         if !scanner.shaped || !scanner.shape.is_empty() {
             let has_shape = scanner.shaped && !scanner.literals.all.is_empty();
@@ -116,6 +111,10 @@ pub(crate) fn next_statement<'a>(
         }
     }
     None
+}
+
+pub(crate) fn bytes_outside_strings(statement: &str) -> usize {
+    statement.len() - Scanner::over(statement, &mut Vec::new()).string_bytes
 }
 
 struct Scanner<'a> {
@@ -128,13 +127,31 @@ struct Scanner<'a> {
     /// Where in the shape the first tuple after VALUES lies, and where the latest parenthesis opened.
     first_tuple: Option<(usize, usize)>,
     tuple_start: usize,
+    string_bytes: usize,
 }
 
 fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'#' | 0x80..)
 }
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
+    /// Scans the text's first statement.
+    fn over(text: &'a str, shape: &'a mut Vec<u8>) -> Self {
+        let mut scanner = Scanner {
+            text: text.as_bytes(),
+            at: 0,
+            shape,
+            shaped: u32::try_from(text.len()).is_ok(),
+            literals: Literals::default(),
+            depth: 0,
+            first_tuple: None,
+            tuple_start: 0,
+            string_bytes: 0,
+        };
+        scanner.scan();
+        scanner
+    }
+
     fn byte(&self, at: usize) -> u8 {
         self.text.get(at).copied().unwrap_or(0)
     }
@@ -217,6 +234,14 @@ impl Scanner<'_> {
         let kind = match previous {
             b'(' | b',' if is("null") => Kind::Null,
             b'(' | b',' if is("true") || is("false") => Kind::Boolean,
+            b'(' | b',' if (is("date") || is("timestamp")) && self.text[end..].starts_with(b" '") => {
+                let (kind, count) =
+                    (if is("date") { Kind::Date } else { Kind::Timestamp }, self.literals.all.len());
+                self.at = end + 1;
+                self.string(false);
+                self.literals.all[count..].iter_mut().for_each(|literal| literal.kind = kind);
+                return;
+            }
             _ => {
                 // A prefix, as in X'00' or U&'..', changes what the string means.
                 self.shaped &= !matches!(self.byte(end), b'\'' | b'&');
@@ -259,6 +284,7 @@ impl Scanner<'_> {
         }
         self.shaped &= !backslashes && !in_word(self.byte(end + 1));
         self.hole(kind, start, end);
+        self.string_bytes += end - start;
         self.at = end + 1;
     }
 
@@ -346,6 +372,7 @@ mod tests {
             shape("ins t values (1, 'a''b'), (-2.5e3,NULL) , (3, true)").unwrap(),
             "ins t values (?,?)"
         );
+        assert_eq!(shape("ins t values (DATE '2024-01-05'), (NULL)").unwrap(), "ins t values (?)");
         assert_eq!(shape("ins t values (1), (1 + 2)").unwrap(), "ins t values (?),(?+ ?)");
         for unshaped in
             ["ins t values (1), (2), (1 + 2)", "sel X'00', 1", "sel '00'XB", "sel $1, 2", "sel 'open"]

@@ -54,9 +54,22 @@ pub(crate) enum Statement {
         query: Box<Query>,
         options: CopyOptions,
     },
+    Declare {
+        name: Name,
+        query: Box<Query>,
+        hold: bool,
+    },
+    Fetch(Fetch),
     Define(Definition),
     Control(Control),
     Show(Show),
+}
+
+pub(crate) struct Fetch {
+    pub cursor: Name,
+    pub count: u64,
+    /// MOVE, which only counts the rows.
+    pub skips: bool,
 }
 
 pub(crate) struct Insert {
@@ -303,7 +316,11 @@ pub(crate) enum Control {
     },
     ResetAll,
     DiscardAll,
+    /// Pools send it to reset a connection. Nothing is ever listened to.
+    Unlisten,
     Deallocate(Option<String>),
+    /// `None` closes every cursor.
+    Close(Option<Name>),
     AbortSession(u32),
 }
 

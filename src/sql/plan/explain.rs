@@ -7,9 +7,9 @@ use ampdb_rows::{Row, Table, Value};
 use super::Locks;
 use crate::ddl::Step;
 use crate::parser::statement::CopyConflict;
-use crate::point::PointPlan;
+use crate::point::{KeyValue, PointPlan};
 use crate::schema::shown;
-use crate::write::{self, Effect, Layout, OnConflict};
+use crate::write::{self, DeleteRange, Effect, Layout, OnConflict};
 use crate::{compose, scope::Scope};
 
 /// Each step is a sentence that begins with "We".
@@ -23,17 +23,17 @@ fn severity(severity: Severity) -> String {
     severity.to_string().to_lowercase()
 }
 
-fn index_of(table: &Table) -> &'static str {
-    if table.unique { "unique primary index" } else { "primary index" }
+/// The AMPs that a key's rows are found on, and its index.
+fn way(key: &KeyValue, table: &Table) -> (&'static str, &'static str) {
+    match key.subtable {
+        Some(_) => ("two-AMP", "unique secondary index"),
+        None => ("single-AMP", if table.unique { "unique primary index" } else { "primary index" }),
+    }
 }
 
 fn on_conflict(on_conflict: Option<&OnConflict>) -> String {
     on_conflict.map_or(String::new(), |on_conflict| {
-        let lookup = if on_conflict.stepwise {
-            " Each row's keys are looked up first, one row at a time."
-        } else {
-            ""
-        };
+        let lookup = if on_conflict.stepwise { " Each row's keys are looked up first." } else { "" };
         let result = if on_conflict.update.is_some() { "updates the stored row" } else { "is skipped" };
         format!("{lookup} A row whose key is taken {result}.")
     })
@@ -88,10 +88,7 @@ impl Explanation {
         };
         match point {
             PointPlan::Lookup(lookup) => {
-                let (amps, index) = match lookup.subtable {
-                    Some(_) => ("two-AMP", "unique secondary index"),
-                    None => ("single-AMP", index_of(&lookup.table)),
-                };
+                let (amps, index) = way(&lookup.key, &lookup.table);
                 self.push(format!(
                     "We do a {amps} RETRIEVE step from {} by way of the {index} \"{}\" {}, locking the row hash for {}.",
                     shown(&lookup.table.name),
@@ -101,14 +98,28 @@ impl Explanation {
                 ));
                 self.ending = Some("The rows are sent directly back to the user.".into());
             }
-            PointPlan::Change(change) => self.push(format!(
-                "We do a single-AMP {} step on {} by way of the {} \"{}\" {}, locking the row hash for write.",
-                change.verb(),
-                shown(&change.target.table.name),
-                index_of(&change.target.table),
-                change.key.text,
-                residual(&change.key.residual),
-            )),
+            PointPlan::Change(change) => {
+                let table = &change.target.table;
+                let (amps, index) = way(&change.key, table);
+                self.push(format!(
+                    "We do a {amps} {} step on {} by way of the {index} \"{}\" {}, locking the row hash for write.",
+                    change.verb(),
+                    shown(&table.name),
+                    change.key.text,
+                    residual(&change.key.residual),
+                ));
+                if change.moves {
+                    self.push(
+                        "We move each row to the AMP of its new row hash, locking that for write.".into(),
+                    );
+                }
+                if change.rekeys {
+                    self.subtables(
+                        &change.target,
+                        if change.deletes { "remove the keys from" } else { "replace the keys in" },
+                    );
+                }
+            }
             PointPlan::Insert(insert) => {
                 let (table, rows) = (shown(&insert.target.table.name), insert.tuples.len());
                 let conflict = on_conflict(insert.on_conflict.as_ref());
@@ -194,6 +205,15 @@ impl Explanation {
             self.push(format!("We do an all-AMPs {step}"));
             doing.into_iter().for_each(|doing| self.subtables(target, doing));
         }
+    }
+
+    pub fn delete_range(&mut self, deletion: &DeleteRange) {
+        self.push(format!(
+            "We do an all-AMPs DELETE step on the partitions of {} with \"{}\", which drops whole pages and \
+             logs only the range.",
+            shown(&deletion.target.table.name),
+            deletion.text
+        ));
     }
 
     pub fn empty(&mut self, target: &write::Target) {

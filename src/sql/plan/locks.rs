@@ -103,14 +103,11 @@ impl Locks {
     pub fn settle(&mut self, action: &Action) {
         let targets = match action {
             Action::OrElse(actions) => {
-                self.explicit |= actions.iter().any(|action| match action {
-                    Action::Point(PointPlan::Change(change)) => change.target.subtables().next().is_some(),
-                    action => !matches!(action, Action::Point(_)),
-                });
+                self.explicit |= actions.iter().any(|action| !matches!(action, Action::Point(_)));
                 return actions.iter().for_each(|action| self.settle(action));
             }
             Action::Point(PointPlan::Lookup(lookup)) if self.explicit => {
-                let subtable = lookup.subtable.iter().map(|subtable| &subtable.table);
+                let subtable = lookup.key.subtable.iter().map(|subtable| &subtable.table);
                 return subtable
                     .chain([&lookup.table])
                     .for_each(|table| self.add_table(table, lookup.severity));
@@ -120,6 +117,7 @@ impl Locks {
             Action::CopyIn { target, .. } => std::slice::from_ref(target),
             Action::Modify(modify, _) => std::slice::from_ref(&modify.layout.target),
             Action::Empty { targets, .. } => targets,
+            Action::DeleteRange(deletion) => std::slice::from_ref(&deletion.target),
             _ => return,
         };
         targets.iter().for_each(|target| self.write(target));

@@ -18,7 +18,7 @@ use crate::point::{ChangeByKey, InsertValues, Lookup, PointPlan, plain_select};
 use crate::query::QueryPlan;
 use crate::scope::Scope;
 use crate::users::Right;
-use crate::write::{Modify, OnConflict, Target};
+use crate::write::{DeleteRange, Modify, OnConflict, Target};
 use crate::{CopyOptions, ResultColumn, compose, dictionary, schema};
 pub(crate) use locks::Locks;
 
@@ -39,6 +39,7 @@ pub(crate) enum Action {
     Point(PointPlan),
     Retrieve(QueryPlan),
     CopyOut(QueryPlan, CopyOptions),
+    Declare(QueryPlan),
     CopyIn {
         target: Arc<Target>,
         columns: Vec<usize>,
@@ -51,6 +52,7 @@ pub(crate) enum Action {
         targets: Vec<Arc<Target>>,
         counted: bool,
     },
+    DeleteRange(DeleteRange),
     /// The second runs if the first changed no row.
     OrElse(Box<[Action; 2]>),
     Rows(Vec<Row>),
@@ -105,6 +107,8 @@ pub(crate) fn plan(
         Statement::Lock
             | Statement::Select(_)
             | Statement::CopyOut { .. }
+            | Statement::Declare { .. }
+            | Statement::Fetch(_)
             | Statement::Control(_)
             | Statement::Show(_)
     );
@@ -112,7 +116,7 @@ pub(crate) fn plan(
         if analyze && !matches!(request.statement, Statement::Select(_)) {
             return Err(unsupported("EXPLAIN ANALYZE of anything but SELECT"));
         }
-        if matches!(request.statement, Statement::Control(_) | Statement::Show(_)) {
+        if matches!(request.statement, Statement::Control(_) | Statement::Show(_) | Statement::Fetch(_)) {
             return Err(unsupported("EXPLAIN of a statement that has no steps"));
         }
         columns = Some(vec![ResultColumn::new("Explanation", DataType::Text)]);
@@ -161,7 +165,8 @@ impl Planner<'_> {
                     Action::Rows(rows)
                 }
             }
-            Statement::Define(_) | Statement::Control(_) => Action::Unplanned,
+            Statement::Declare { query, .. } => Action::Declare(self.query(query, &[])?),
+            Statement::Define(_) | Statement::Control(_) | Statement::Fetch(_) => Action::Unplanned,
         })
     }
 
@@ -254,6 +259,9 @@ impl Planner<'_> {
         if let Some(mut by_key) = self.attempt(|binder| ChangeByKey::bind(binder, change, &target)) {
             by_key.returning = self.returning(&change.returning, &target.table, &change.alias)?;
             return Ok(Action::Point(PointPlan::Change(Arc::new(by_key))));
+        }
+        if let Some(deletion) = self.attempt(|binder| DeleteRange::bind(binder, change, &target)) {
+            return Ok(Action::DeleteRange(deletion));
         }
         let deletes = change.assignments.is_none();
         if deletes && change.reads_one_table() && change.condition.is_none() && change.returning.is_empty() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ampdb_bynet::yield_if_needed;
-use ampdb_engine::{Conflict, Point, Transaction, Wait};
+use ampdb_engine::{Conflict, Point, Transaction};
 use ampdb_rows::{ColumnBuilder, Result, Row};
 use arrow::array::RecordBatch;
 use datafusion::sql::sqlparser::ast::Expr;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::Returned;
 use crate::formula::{self, Binder, Context, Formula, Values, is_default};
 use crate::plan::Locks;
-use crate::write::{OnConflict, Sink, Target, insert_stepwise};
+use crate::write::{OnConflict, Sink, Target, Trips};
 use crate::{Outcome, Tag};
 
 /// From this many rows on, one table lock and a sorted batch cost less than a lock and a probe for each.
@@ -58,11 +58,10 @@ impl InsertValues {
         self.tuples.len() * repeats >= BULK_ROWS && !self.is_stepwise()
     }
 
-    /// The statement's locks, with the table's added if it touches row hashes in more than one trip.
+    /// The statement's locks, with the table's added if there are many rows.
     pub fn locks(&self, locks: &Locks, repeats: usize) -> Locks {
         let mut locks = locks.clone();
-        let one_hash = self.tuples.len() * repeats == 1 && self.target.subtables().next().is_none();
-        if self.is_bulk(repeats) || self.is_stepwise() && !one_hash {
+        if self.tuples.len() * repeats >= BULK_ROWS {
             locks.write(&self.target);
         }
         locks
@@ -117,18 +116,11 @@ impl InsertValues {
         Ok(returned.map(|rows| Arc::new(Mutex::new(rows))))
     }
 
-    pub async fn run_stepwise(
-        &self,
-        txn: &mut Transaction,
-        wait: Wait,
-        arguments: &[Row],
-    ) -> Result<Outcome> {
-        let (now, mut stored) = (formula::now(), Vec::new());
-        let on_conflict = self.on_conflict.as_ref().expect("it is stepwise");
-        let context = Context::new(&arguments[0], now);
-        for row in self.rows(&self.tuples, arguments, now).await? {
-            stored.extend(insert_stepwise(txn, wait, &self.target, on_conflict, row, &context).await?);
-        }
+    pub(super) async fn run_stepwise(&self, trips: &mut Trips<'_>, arguments: &[Row]) -> Result<Outcome> {
+        let (now, on_conflict) = (formula::now(), self.on_conflict.as_ref().expect("it is stepwise"));
+        let rows = self.rows(&self.tuples, arguments, now).await?;
+        let stored =
+            on_conflict.insert(trips, &self.target, &rows, &Context::new(&arguments[0], now)).await?;
         Ok(Outcome::written(Tag::INSERT, stored.len() as u64, self.returned(&stored, &arguments[0], now)?))
     }
 

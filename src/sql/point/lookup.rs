@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ampdb_engine::{Action, Point, Transaction, Wait};
+use ampdb_engine::{Action, Point};
 use ampdb_locks::Severity;
 use ampdb_rows::{DataType, Name, Result, Row, Table, Value};
 use datafusion::sql::sqlparser::ast::{
@@ -12,13 +12,12 @@ use datafusion::sql::sqlparser::ast::{
 use super::key::{KeyValue, column_of};
 use crate::formula::{self, Binder, Context, Formula, Values};
 use crate::plan::outputs;
-use crate::schema::TableRules;
-use crate::write::{Subtable, UniqueIndex, pick};
+use crate::write::{Trips, pick};
 use crate::{Outcome, ResultColumn, parser};
 
 pub(crate) struct Lookup {
     pub table: Arc<Table>,
-    pub subtable: Option<Subtable>,
+
     pub key: KeyValue,
     pub severity: Severity,
     pub filter: Option<Formula>,
@@ -77,21 +76,8 @@ impl Lookup {
         };
         let outputs = outputs(&plain.select.projection, table, alias).ok()?;
         let (columns, described): (Vec<_>, _) = outputs.into_iter().map(output).collect::<Option<_>>()?;
-        let mut find = |key: &[usize]| KeyValue::find(binder, plain.condition, table, alias, key);
-        let (key, subtable) = match find(&table.primary_index) {
-            Some(key) => (key, None),
-            None if table.primary_index.is_empty() => return None,
-            None => {
-                let scope = binder.scope;
-                let indexes = UniqueIndex::all(scope, table, &TableRules::of(table).ok()?, &[]).ok()?;
-                indexes.into_iter().find_map(|index| {
-                    let key = KeyValue::find(binder, plain.condition, table, alias, &index.columns)?;
-                    Some((key, Some(index.subtable?)))
-                })?
-            }
-        };
-        // A subtable leads only to a primary index value, which other rows may share.
-        let filter = match if subtable.is_some() { Some(plain.condition) } else { key.residual.as_ref() } {
+        let key = KeyValue::find(binder, plain.condition, table, alias)?;
+        let filter = match key.test(plain.condition) {
             Some(residual) => Some(binder.condition(residual, Some((table, alias))).ok()?),
             None => None,
         };
@@ -102,7 +88,7 @@ impl Lookup {
             None => None,
         };
         Some((
-            Lookup { table: table.clone(), subtable, key, severity, filter, columns: columns.into(), limit },
+            Lookup { table: table.clone(), key, severity, filter, columns: columns.into(), limit },
             described,
         ))
     }
@@ -144,29 +130,9 @@ impl Lookup {
         Ok(Outcome::selected(rows))
     }
 
-    pub async fn run(&self, txn: &mut Transaction, wait: Wait, params: &Row) -> Result<Outcome> {
-        let mut send = async |points| txn.points(points, wait, false).await.map_err(|failure| failure.error);
-        let Some(key) = self.key.evaluate(&Context::new(params, formula::now()))? else {
-            return self.outcome(Vec::new(), params);
-        };
-        let Some(subtable) = &self.subtable else {
-            return self.outcome(send(vec![self.select(key)]).await?.remove(0).rows, params);
-        };
-        let columns: Arc<[usize]> = (subtable.key_columns().len()..subtable.columns.len()).collect();
-        let entry = |severity| Point {
-            table: subtable.table.clone(),
-            action: Action::Select { key: key.clone(), columns: columns.clone(), severity },
-        };
-        // A look that holds nobody up tells which row to lock, so that both locks are asked for together.
-        let mut expected = send(vec![entry(Severity::Access)]).await?.remove(0).rows;
-        loop {
-            let row = expected.first().map(|primary_index| self.select(primary_index.clone()));
-            let mut results = send([entry(self.severity)].into_iter().chain(row).collect()).await?;
-            let found = results.remove(0).rows;
-            if found == expected {
-                return self.outcome(results.pop().map(|result| result.rows).unwrap_or_default(), params);
-            }
-            expected = found;
-        }
+    pub(super) async fn run(&self, trips: &mut Trips<'_>, params: &Row) -> Result<Outcome> {
+        let key = self.key.locate(trips, &Context::new(params, formula::now()), self.severity).await?;
+        let found = trips.send(key.map(|key| self.select(key)).into_iter().collect()).await?.pop();
+        self.outcome(found.map(|found| found.rows).unwrap_or_default(), params)
     }
 }

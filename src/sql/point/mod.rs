@@ -11,9 +11,11 @@ use ampdb_engine::{Point, PointResult};
 use ampdb_rows::{Error, Result, Row};
 use parking_lot::Mutex;
 
+use crate::write::Trips;
 use crate::{Outcome, Tag};
 pub(crate) use change::ChangeByKey;
 pub(crate) use insert::InsertValues;
+pub(crate) use key::{KeyValue, column_of, conjuncts};
 pub(crate) use lookup::{Lookup, plain_select};
 
 pub(crate) enum PointPlan {
@@ -29,8 +31,8 @@ impl PointPlan {
     /// Whether one call to the engine does all of it, with nothing that could fail afterwards.
     pub fn is_one_trip(&self, tuples: usize) -> bool {
         match self {
-            PointPlan::Lookup(lookup) => lookup.subtable.is_none() && lookup.filter.is_none(),
-            PointPlan::Change(_) => true,
+            PointPlan::Lookup(lookup) => lookup.key.subtable.is_none() && lookup.filter.is_none(),
+            PointPlan::Change(change) => change.is_one_trip(),
             PointPlan::Insert(insert) => !insert.is_stepwise() && !insert.is_bulk(tuples),
         }
     }
@@ -75,6 +77,26 @@ impl PointPlan {
                 Outcome::written(Tag::INSERT, count(insert.target.tables().count()), returned)
             }
         })
+    }
+
+    /// Whether it goes as a load, and not as points.
+    pub fn is_bulk(&self, tuples: usize) -> bool {
+        matches!(self, PointPlan::Insert(insert) if insert.is_bulk(tuples))
+    }
+
+    /// Runs any but a bulk one, in as many trips as it takes.
+    pub async fn run(&self, trips: &mut Trips<'_>, arguments: &[Row]) -> Result<Outcome> {
+        match self {
+            PointPlan::Lookup(lookup) => lookup.run(trips, &arguments[0]).await,
+            PointPlan::Change(change) if !change.is_one_trip() => change.run(trips, &arguments[0]).await,
+            PointPlan::Insert(insert) if insert.is_stepwise() => insert.run_stepwise(trips, arguments).await,
+            _ => {
+                let mut points = Vec::new();
+                let returned = self.points(arguments, &mut points).await?;
+                let mut results = trips.send(points).await.map_err(|error| self.explain_error(error))?;
+                self.outcome(arguments, &mut results, returned)
+            }
+        }
     }
 
     pub fn explain_error(&self, error: Error) -> Error {

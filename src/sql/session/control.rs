@@ -94,7 +94,13 @@ impl Session {
                 self.settings.reset_all();
                 "RESET"
             }
+            (Control::Unlisten, _) => "UNLISTEN",
+            (Control::Close(name), _) => {
+                self.cursors.close(name.as_ref())?;
+                "CLOSE CURSOR"
+            }
             (Control::DiscardAll, _) => {
+                self.cursors.close(None)?;
                 self.settings.reset_all();
                 Box::pin(
                     self.define(

@@ -6,15 +6,15 @@ use std::time::Duration;
 use ampdb_bynet::sleep;
 use ampdb_engine::{Snapshot, bucket_map};
 use ampdb_rows::{Code, Error, Result, Row};
-use futures::StreamExt;
 
 use super::prepare::Bound;
-use super::timer::Timer;
+use super::timer::{self, Timer};
 use super::{Prepared, Session};
 use crate::parser::statement::Statement;
 use crate::plan::{Action, Locks, Plan, result_columns};
 use crate::point::{InsertValues, PointPlan};
 use crate::query::QueryPlan;
+use crate::write::Trips;
 use crate::{Batches, Outcome, Tag};
 
 impl Session {
@@ -31,7 +31,9 @@ impl Session {
         self.interrupt().check()?;
         self.link.set_statement(Some(prepared.text()));
         let (mut timer, mut bulk, mut stale) = (self.start_timer(), false, false);
+        let first = self.open.is_none();
         loop {
+            self.first = first;
             let bound = self.current(prepared, bulk)?;
             let plan = &bound.plan;
             if plan.writes {
@@ -63,6 +65,8 @@ impl Session {
                     return Ok(outcome);
                 }
             }
+            // Waiting for the next plan's locks while it holds these could deadlock.
+            self.open.take_if(|_| first);
         }
     }
 
@@ -115,12 +119,16 @@ impl Session {
                 self.define(definition, &plan.locks).await?
             }
             (Action::Unplanned, Statement::Show(show)) => self.show_settings(show)?,
-            (Action::OrElse(actions), _) => match self.step(&actions[0], &plan.locks, arguments).await? {
-                Outcome::Done(Tag { count: Some(0), .. }) => {
-                    self.step(&actions[1], &plan.locks, arguments).await?
-                }
-                updated => updated,
-            },
+            (Action::Declare(query), Statement::Declare { name, hold, .. }) => {
+                self.check_cursor(name, *hold)?;
+                let batches = self.retrieve(plan, query, params, false, &mut None).await?;
+                self.cursors.declare(name, result_columns(query), batches, *hold);
+                Outcome::done("DECLARE CURSOR")
+            }
+            (Action::Unplanned, Statement::Fetch(fetch)) => {
+                self.cursors.fetch(fetch, plan, timer.take()).await?
+            }
+            (Action::OrElse(actions), _) => self.or_else(actions, &plan.locks, arguments).await?,
             (action, _) => self.step(action, &plan.locks, arguments).await?,
         };
         if last {
@@ -129,17 +137,32 @@ impl Session {
         Ok(outcome)
     }
 
-    async fn step(&mut self, action: &Action, locks: &Locks, arguments: &[Row]) -> Result<Outcome> {
-        if let Action::Point(point @ PointPlan::Insert(insert)) = action
-            && !point.is_one_trip(arguments.len())
-        {
-            return self.insert_many(insert, &insert.locks(locks, arguments.len()), arguments).await;
+    pub(super) async fn step(
+        &mut self,
+        action: &Action,
+        locks: &Locks,
+        arguments: &[Row],
+    ) -> Result<Outcome> {
+        match action {
+            Action::Point(point @ PointPlan::Insert(insert)) => {
+                let locks = &insert.locks(locks, arguments.len());
+                return match point.is_bulk(arguments.len()) {
+                    true => self.insert_many(insert, locks, arguments).await,
+                    false => self.by_key(point, None, locks, arguments).await,
+                };
+            }
+            Action::Point(point) => return self.by_key(point, None, locks, arguments).await,
+            _ => self.lock(locks).await?,
         }
-        self.lock(locks).await?;
         let wait = self.wait(locks);
         match action {
-            Action::Point(PointPlan::Lookup(lookup)) => lookup.run(self.txn(), wait, &arguments[0]).await,
-            Action::Point(point) => self.one_trip(point, locks, arguments, false).await,
+            Action::DeleteRange(deletion) => {
+                let count = match deletion.values(&arguments[0])? {
+                    Some(values) => self.txn().delete_range(&deletion.target.table, values).await?,
+                    None => 0,
+                };
+                Ok(Outcome::written("DELETE", count, None))
+            }
             Action::Modify(modify, verb) => {
                 let snapshot = self.txn().pin(modify.query.tables(), None, locks.has_access()).await;
                 let interrupt = self.interrupt().clone();
@@ -164,6 +187,41 @@ impl Session {
         }
     }
 
+    async fn or_else(&mut self, actions: &[Action; 2], locks: &Locks, arguments: &[Row]) -> Result<Outcome> {
+        if let [Action::Point(update), Action::Point(insert)] = actions
+            && !insert.is_bulk(arguments.len())
+        {
+            return self.by_key(update, Some(insert), locks, arguments).await;
+        }
+        let updated = self.step(&actions[0], locks, arguments).await?;
+        self.first = false;
+        if updated.changed_nothing() { self.step(&actions[1], locks, arguments).await } else { Ok(updated) }
+    }
+
+    /// Runs a point plan, and then `otherwise` if that changed no row.
+    async fn by_key(
+        &mut self,
+        point: &PointPlan,
+        otherwise: Option<&PointPlan>,
+        locks: &Locks,
+        arguments: &[Row],
+    ) -> Result<Outcome> {
+        self.lock(locks).await?;
+        let (interrupt, wait, first) = (self.interrupt().clone(), self.wait(locks), self.first);
+        let mut trips = Trips::new(self.txn(), interrupt, wait, first && locks.set.is_empty());
+        loop {
+            let result = match (point.run(&mut trips, arguments).await, otherwise) {
+                (Ok(outcome), Some(next)) if outcome.changed_nothing() => {
+                    next.run(&mut trips, arguments).await
+                }
+                (result, _) => result,
+            };
+            if result.is_ok() || !trips.recover().await? {
+                return result;
+            }
+        }
+    }
+
     async fn insert_many(
         &mut self,
         insert: &InsertValues,
@@ -171,10 +229,6 @@ impl Session {
         arguments: &[Row],
     ) -> Result<Outcome> {
         let wait = self.wait(locks);
-        if insert.is_stepwise() {
-            self.lock(locks).await?;
-            return insert.run_stepwise(self.txn(), wait, arguments).await;
-        }
         let (sink, returned) = insert.load(self.txn(), arguments).await?;
         sink.stage(self.txn()).await?;
         self.lock(locks).await?;
@@ -213,11 +267,7 @@ impl Session {
         if self.may_commit(last) && !self.has_written() {
             self.commit().await?;
         }
-        let batches = query.run(snapshot, params, self.interrupt().clone());
-        Ok(match timer.take() {
-            Some(timer) => batches.inspect(move |_| _ = &timer).boxed_local(),
-            None => batches,
-        })
+        Ok(timer::covering(timer.take(), query.run(snapshot, params, self.interrupt().clone())))
     }
 }
 

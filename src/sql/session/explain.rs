@@ -23,7 +23,7 @@ impl Session {
         let mut explanation = Explanation::default();
         let mut locks = plan.locks.clone();
         match (&plan.action, &request.statement) {
-            (Action::Retrieve(query) | Action::CopyOut(query, _), _) => {
+            (Action::Retrieve(query) | Action::CopyOut(query, _) | Action::Declare(query), _) => {
                 let amp;
                 (locks, amp) = Session::query_locks(&locks, query, params);
                 explanation.locks(&locks);
@@ -57,13 +57,12 @@ impl Session {
                 } else {
                     self.explain_step(action, params, &mut explanation).await?;
                 }
-                if let (Action::Point(PointPlan::Lookup(lookup)), true) = (action, analyze) {
-                    self.lock(&locks).await?;
-                    let wait = self.wait(&locks);
-                    if let Outcome::Rows { rows, .. } = lookup.run(self.txn(), wait, params).await? {
-                        explanation.ending =
-                            Some(format!("Rows sent directly back to the user: {}.", rows.len()));
-                    }
+                if analyze
+                    && let Outcome::Rows { rows, .. } =
+                        self.step(action, &locks, std::slice::from_ref(params)).await?
+                {
+                    explanation.ending =
+                        Some(format!("Rows sent directly back to the user: {}.", rows.len()));
                 }
             }
         }
@@ -83,6 +82,7 @@ impl Session {
                 self.explain_query(&modify.query, params, None, None, explanation).await?;
                 explanation.modify(&modify.layout);
             }
+            Action::DeleteRange(deletion) => explanation.delete_range(deletion),
             Action::Empty { targets, .. } => targets.iter().for_each(|target| explanation.empty(target)),
             _ => {}
         }

@@ -3,6 +3,7 @@
 mod batch;
 mod control;
 mod copy;
+mod cursors;
 mod define;
 mod execute;
 mod explain;
@@ -20,6 +21,7 @@ use ampdb_rows::{Name, Result};
 use crate::dictionary::DBC;
 use crate::scope::Scope;
 pub use copy::CopyIn;
+use cursors::Cursors;
 use prepare::Templates;
 pub use prepare::{Parsed, Prepared};
 use settings::Settings;
@@ -36,7 +38,10 @@ pub struct Session {
     settings: Settings,
     volatile: Volatile,
     templates: Templates,
+    cursors: Cursors,
     notices: Vec<String>,
+    /// The running statement is its transaction's first, so it can let go of its locks and start again.
+    first: bool,
     /// A transaction that wrote has committed since the connection last asked.
     committed: bool,
 }
@@ -65,7 +70,9 @@ impl Session {
             user,
             volatile: Volatile::new(),
             templates: Templates::default(),
+            cursors: Cursors::default(),
             notices: Vec::new(),
+            first: false,
             committed: false,
         }
     }

@@ -18,8 +18,9 @@ use crate::plan::{self, Action, Plan, Route};
 /// A session forgets all its templates when they pass either limit.
 const MAX_TEMPLATES: usize = 64;
 const MAX_TEMPLATE_BYTES: usize = 64 << 10;
-/// The full parser needs a hundred times the memory of its text. Statements that have a shape need none.
-const MAX_PARSED_BYTES: usize = 16 << 20;
+/// The full parser needs a hundred times the memory of its text, strings apart. Statements that have a shape
+/// need none.
+const MAX_PARSED_BYTES: usize = 4 << 20;
 
 /// A parsed statement, and its latest plan.
 pub(super) struct Template {
@@ -87,9 +88,10 @@ impl Templates {
         if let Some((text, template)) = self.by_text.get_key_value(text) {
             return Ok(Parsed { text: text.clone(), template: template.clone(), literals: None });
         }
-        if text.len() > MAX_PARSED_BYTES {
-            let message =
-                format!("a statement other than INSERT of plain values has at most {MAX_PARSED_BYTES} bytes");
+        if text.len() > MAX_PARSED_BYTES && shape::bytes_outside_strings(text) > MAX_PARSED_BYTES {
+            let message = format!(
+                "a statement other than INSERT of plain values has at most {MAX_PARSED_BYTES} bytes, strings apart"
+            );
             return Err(Error::new(Code::Limit, message));
         }
         let parsed =
@@ -145,6 +147,11 @@ impl Prepared {
         self.batchable
     }
 
+    /// The word that completes it, if it gives `Outcome::Batches`.
+    pub fn verb(&self) -> &'static str {
+        if matches!(self.parsed.template.request.statement, Statement::Fetch(_)) { "FETCH" } else { "SELECT" }
+    }
+
     /// As other sessions may see it.
     pub(super) fn text(&self) -> Arc<str> {
         match &self.parsed.template.request.statement {
@@ -167,6 +174,11 @@ impl Bound {
             && self.plan.notice.is_none()
             && self.template.request.explain.is_none()
     }
+}
+
+/// Drivers know these words, and prepare the statement again.
+pub(super) fn result_type_changed() -> Error {
+    Error::new(Code::Unsupported, "cached plan must not change result type")
 }
 
 impl Session {
@@ -239,6 +251,13 @@ impl Session {
             }));
         }
         let template = self.whole(parsed)?;
+        if let Statement::Fetch(fetch) = &template.request.statement {
+            // Its columns are those of whichever cursor has the name now, so its plan is not kept.
+            let columns = self.cursors.columns(fetch)?.map(<[_]>::to_vec);
+            let plan =
+                Plan { columns, ..plan::plan(&self.scope(), &template.request, declared, Route::Best)? };
+            return Ok(Rc::new(Bound { template, plan: Rc::new(plan), literals: None, stamp: self.stamp() }));
+        }
         let (plan, stamp) = self.planned(&template, declared, Route::Best)?;
         Ok(Rc::new(Bound { template, plan: plan.expect("only a shape has none"), literals: None, stamp }))
     }
@@ -268,8 +287,7 @@ impl Session {
         let types =
             |plan: &Plan| plan.columns.iter().flatten().map(|column| column.data_type).collect::<Vec<_>>();
         if types(&bound.plan) != types(&prepared.described) {
-            // Drivers know these words, and prepare the statement again.
-            return Err(Error::new(Code::Unsupported, "cached plan must not change result type"));
+            return Err(result_type_changed());
         }
         if !bulk {
             prepared.latest.replace(bound.clone());

@@ -48,7 +48,7 @@ const READ_ONLY: usize = 4;
 const DEFAULT_READ_ONLY: usize = 5;
 const AUTHORIZATION: usize = 6;
 
-const SETTINGS: [Setting; 31] = [
+const SETTINGS: [Setting; 32] = [
     quiet("database", DBC, Kind::Database),
     quiet("mode", "standard", Kind::Choice(&["standard", "teradata"])),
     quiet("lock_timeout", "0", Kind::Duration),
@@ -76,6 +76,7 @@ const SETTINGS: [Setting; 31] = [
     quiet("dateform", "ansidate", Kind::Overruled),
     quiet("default_transaction_isolation", "serializable", Kind::Overruled),
     quiet("extra_float_digits", "1", Kind::Free),
+    quiet("idle_in_transaction_session_timeout", "0", Kind::Fixed(&["0"])),
     quiet("jit", "off", Kind::Overruled),
     quiet("max_identifier_length", "128", Kind::Fixed(&[])),
     quiet("query_band", "", Kind::Free),

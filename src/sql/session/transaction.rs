@@ -136,14 +136,14 @@ impl Session {
             result = open.txn.commit().await;
         }
         self.committed |= wrote && result.is_ok();
-        self.rollback();
+        self.end_transaction(result.is_ok());
         result
     }
 
     /// Clears away a transaction that the engine committed along with its last points.
     pub(super) fn close_committed(&mut self) {
         self.committed |= self.has_written();
-        self.rollback();
+        self.end_transaction(true);
     }
 
     pub(super) fn has_written(&self) -> bool {
@@ -156,6 +156,11 @@ impl Session {
     }
 
     pub(super) fn rollback(&mut self) {
+        self.end_transaction(false);
+    }
+
+    fn end_transaction(&mut self, committed: bool) {
+        self.cursors.end_transaction(committed);
         self.open = None;
         self.block = Block::None;
         self.settings.end_transaction();

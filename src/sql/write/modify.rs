@@ -13,7 +13,7 @@ use futures::stream::LocalBoxStream;
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::{OnConflict, Sink, SinkWriter, Target, insert_stepwise};
+use super::{OnConflict, Sink, SinkWriter, Target, Trips};
 use crate::formula::{self, Context, Formula, Values};
 use crate::query::QueryPlan;
 
@@ -118,10 +118,8 @@ impl Modify {
         let mut count = counts.inserted + counts.replaced + counts.updated + counts.deleted - moved;
         let (mut rows, context) = (std::mem::take(&mut *run.kept.lock()), Context::new(params, now));
         if let Some(on_conflict) = layout.stepwise() {
-            for row in std::mem::take(&mut rows) {
-                interrupt.check()?;
-                rows.extend(insert_stepwise(txn, wait, &layout.target, on_conflict, row, &context).await?);
-            }
+            let mut trips = Trips::new(txn, interrupt.clone(), wait, false);
+            rows = on_conflict.insert(&mut trips, &layout.target, &rows, &context).await?;
             count = rows.len() as u64;
         }
         let returned =

@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use ampdb_engine::{Conflict, Load, LoadCounts, LoadWriter, Point, Transaction, Wait};
+use ampdb_engine::{Conflict, Load, LoadCounts, LoadWriter, Transaction, Wait};
 use ampdb_rows::{Result, Rounding, Value};
 use arrow::array::{ArrayRef, RecordBatch};
 use parking_lot::Mutex;
 
-use super::Target;
+use super::{Subtable, Target};
 
-const REMOVALS_AT_ONCE: usize = 8192;
+type Removal = (usize, Vec<ArrayRef>);
 
 #[derive(Clone)]
 pub(crate) struct Sink {
     pub target: Arc<Target>,
     /// The table's, then each subtable's.
     loads: Vec<Load>,
-    /// Subtable entries to take out. They are known by key, where the engine's bulk path needs Row IDs.
-    removals: Arc<Mutex<Vec<Point>>>,
+    /// Entries to take out: the subtable's number and its key's columns. They go as points, because the
+    /// engine's bulk path needs Row IDs.
+    removals: Arc<Mutex<Vec<Removal>>>,
     skips_rows: bool,
 }
 
@@ -45,10 +46,13 @@ impl Sink {
     pub async fn admit(self, txn: &mut Transaction, wait: Wait) -> Result<LoadCounts> {
         let mut loads = self.loads.into_iter();
         let counts = txn.admit(loads.next().expect("the table's own load")).await?;
-        let mut removals = std::mem::take(&mut *self.removals.lock());
-        while !removals.is_empty() {
-            let some = removals.split_off(removals.len().saturating_sub(REMOVALS_AT_ONCE));
-            txn.points(some, wait, false).await.map_err(|failure| failure.error)?;
+        let removals = std::mem::take(&mut *self.removals.lock());
+        for (number, keys) in removals {
+            let subtable = self.target.subtables().nth(number).expect("it was counted among them");
+            let removal = |row| subtable.removal(keys.iter().map(|array| Value::at(array, row)).collect());
+            txn.points((0..keys[0].len()).map(removal).collect(), wait, false)
+                .await
+                .map_err(|failure| failure.error)?;
         }
         for (load, subtable) in loads.zip(self.target.subtables()) {
             let entries = txn.admit(load).await.map_err(|error| self.target.explain_duplicate(error))?;
@@ -105,12 +109,9 @@ impl SinkWriter {
     }
 
     fn remove_entries(&self, old: &[ArrayRef]) {
-        for subtable in self.sink.target.subtables() {
-            let key =
-                |row| subtable.key_columns().iter().map(|&column| Value::at(&old[column], row)).collect();
-            let removals: Vec<_> = (0..old[0].len()).map(|row| subtable.removal(key(row))).collect();
-            self.sink.removals.lock().extend(removals);
-        }
+        let keys =
+            |subtable: &Subtable| subtable.key_columns().iter().map(|&column| old[column].clone()).collect();
+        self.sink.removals.lock().extend(self.sink.target.subtables().map(keys).enumerate());
     }
 
     pub async fn finish(self) -> Result<()> {

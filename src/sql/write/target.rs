@@ -57,12 +57,12 @@ impl UniqueIndex {
     ) -> Result<Vec<Self>> {
         let index = |key: &schema::UniqueKey| {
             let columns = schema::positions(table, &key.columns)?;
-            let subtable = |name: &TableName| {
+            let subtable = |name: &TableName| -> Result<Subtable> {
                 let found = defined.iter().find(|subtable| subtable.name == *name).cloned();
                 let columns = [&columns[..], &table.primary_index].concat();
                 Ok(Subtable { table: found.map_or_else(|| scope.stored(name), Ok)?, columns })
             };
-            let subtable = key.subtable.as_ref().map(subtable).transpose().map_err(|error: Error| error)?;
+            let subtable = key.subtable.as_ref().map(subtable).transpose()?;
             Ok(UniqueIndex { name: key.name.clone(), columns, subtable })
         };
         rules.keys.iter().map(index).collect()
@@ -72,6 +72,10 @@ impl UniqueIndex {
 impl Subtable {
     pub fn key_columns(&self) -> &[usize] {
         &self.columns[..self.table.primary_index.len()]
+    }
+
+    pub fn insertion(&self, entry: Row) -> Point {
+        Point { table: self.table.clone(), action: Action::Insert { row: entry, conflict: Conflict::Error } }
     }
 
     pub fn removal(&self, key: Row) -> Point {
@@ -191,9 +195,7 @@ impl Target {
     pub fn insertion(&self, row: Row, conflict: Conflict, points: &mut Vec<Point>) {
         let own = points.len();
         for subtable in self.subtables() {
-            let entry = pick(&row.values().collect::<Values>(), &subtable.columns);
-            let action = Action::Insert { row: entry, conflict: Conflict::Error };
-            points.push(Point { table: subtable.table.clone(), action });
+            points.push(subtable.insertion(pick(&row.values().collect::<Values>(), &subtable.columns)));
         }
         points.insert(own, Point { table: self.table.clone(), action: Action::Insert { row, conflict } });
     }
@@ -281,12 +283,6 @@ impl Target {
         let Some(default) = &self.defaults[position] else {
             return Ok(new_null_array(&data_type.arrow(), rows));
         };
-        let mut values = Row::new();
-        for _ in 0..if default.is_native() { 1 } else { rows } {
-            self.push_default(position, &Context::at(now), &mut values)?;
-        }
-        let mut builder = ColumnBuilder::new(data_type, rows);
-        values.values().cycle().take(rows).for_each(|value| builder.push(value));
-        Ok(builder.finish())
+        default.repeat(rows, &Context::at(now), &self.table.columns[position])
     }
 }
