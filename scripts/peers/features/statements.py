@@ -32,6 +32,11 @@ def made(sql: Sql, before: Sql | None = None, check: str = "COUNT(*)") -> Featur
     return Feature(sql, before, "DROP TABLE made", f"SELECT {check} FROM made")
 
 
+def on_added_row(sql: str) -> Feature:
+    """It leaves no trace, so that ampdb's table stays like that of the peer that takes no part."""
+    return Feature(sql, ADD, REMOVE, ONE_KEY, by_key=True)
+
+
 def filled(definition: str) -> Feature:
     """INSERT ... SELECT into a table of one kind. The peer's is a plain one, which checks nothing."""
     return made(FILL, (f"CREATE {definition}", f"CREATE TABLE made ({NARROW})"), "SUM(fee)")
@@ -45,9 +50,12 @@ COPY = "CREATE TABLE made AS SELECT tracking, leg, customer, fee, shipped FROM p
 NARROW = (
     "tracking VARCHAR(20) NOT NULL, leg SMALLINT NOT NULL, customer BIGINT, fee DECIMAL(12,2), shipped DATE"
 )
-FILL = "INSERT INTO made (tracking, leg, customer, fee, shipped) SELECT tracking, leg, customer, fee, shipped FROM parcels WHERE depot <> {n}"
+FILL = (
+    "INSERT INTO made (tracking, leg, customer, fee, shipped) "
+    "SELECT tracking, leg, customer, fee, shipped FROM parcels WHERE depot <> {n}"
+)
 REMOVE = "DELETE FROM parcels WHERE tracking = {key} AND leg = 9"
-NEW = "INSERT INTO parcels (tracking, leg, fee) VALUES"
+ADD = "INSERT INTO parcels (tracking, leg, fee) VALUES ({key}, 9, 1.50)"
 
 QUERIES = {
     "constant": Feature("SELECT {n} + 1"),
@@ -61,7 +69,8 @@ QUERIES = {
     "like": Feature("SELECT COUNT(*) FROM parcels WHERE note ILIKE '%AB%door%' AND depot <> {n}"),
     "regexp": Feature("SELECT MAX(REGEXP_REPLACE(note, '[aeiou]+', '-')) FROM parcels WHERE depot <> {n}"),
     "text-functions": Feature(
-        "SELECT MAX(UPPER(SUBSTR(note, 2, 5)) || TRIM(state)), SUM(LENGTH(note)) FROM parcels WHERE depot <> {n}"
+        "SELECT MAX(UPPER(SUBSTR(note, 2, 5)) || TRIM(state)), SUM(LENGTH(note)) FROM parcels "
+        "WHERE depot <> {n}"
     ),
     "date-functions": Feature(
         "SELECT DATE_TRUNC('month', scanned), MAX(shipped + 30), SUM(EXTRACT(HOUR FROM scanned)) "
@@ -70,7 +79,8 @@ QUERIES = {
     "arithmetic": Feature("SELECT SUM(fee * (leg + {n}) - depot), MAX(SQRT(weight) / 3) FROM parcels"),
     "division": Feature("SELECT MAX(ROUND(fee / (depot + {n}), 1)) FROM parcels"),
     "case": Feature(
-        "SELECT SUM(CASE WHEN fragile THEN fee WHEN depot < {n} THEN 1 END), MAX(COALESCE(note, state)) FROM parcels"
+        "SELECT SUM(CASE WHEN fragile THEN fee WHEN depot < {n} THEN 1 END), MAX(COALESCE(note, "
+        "state)) FROM parcels"
     ),
     "casts": Feature(
         "SELECT MAX(CAST(customer + {n} AS VARCHAR(20))), SUM(CAST(SUBSTR(tracking, 4) AS BIGINT)), "
@@ -88,7 +98,8 @@ QUERIES = {
     ),
     "distinct": totals("SELECT DISTINCT customer, shipped FROM parcels WHERE depot <> {n}", "MAX(shipped)"),
     "rollup": totals(
-        "SELECT state, depot, leg, SUM(fee) AS s FROM parcels WHERE depot <> {n} GROUP BY ROLLUP (state, depot, leg)",
+        "SELECT state, depot, leg, SUM(fee) AS s FROM parcels WHERE depot <> {n} "
+        "GROUP BY ROLLUP (state, depot, leg)",
         "SUM(s)",
     ),
     "statistics": Feature("SELECT STDDEV_SAMP(weight), CORR(weight, depot) FROM parcels WHERE depot <> {n}"),
@@ -121,7 +132,8 @@ QUERIES = {
         "AND a.leg + 1 = b.leg WHERE a.depot <> {n}"
     ),
     "join-outer": Feature(
-        "SELECT COUNT(*), COUNT(c.id) FROM customers c FULL JOIN (SELECT * FROM parcels WHERE depot <= {n}) p "
+        "SELECT COUNT(*), COUNT(c.id) FROM customers c FULL JOIN (SELECT * FROM parcels "
+        "WHERE depot <= {n}) p "
         "ON c.id = p.customer + 3"
     ),
     "join-range": Feature(
@@ -136,7 +148,8 @@ QUERIES = {
         "SELECT COUNT(*) FROM parcels WHERE customer NOT IN (SELECT id FROM customers WHERE credit > {n})"
     ),
     "correlated": Feature(
-        "SELECT COUNT(*) FROM parcels p WHERE fee > {n} + (SELECT MIN(fee) FROM parcels WHERE customer = p.customer)"
+        "SELECT COUNT(*) FROM parcels p WHERE fee > {n} + (SELECT MIN(fee) FROM parcels "
+        "WHERE customer = p.customer)"
     ),
     "union": totals("SELECT customer FROM parcels UNION SELECT id + {n} FROM customers", "SUM(customer)"),
     "except": totals(
@@ -173,7 +186,8 @@ QUERIES = {
                 "QUALIFY ROW_NUMBER() OVER (PARTITION BY tracking ORDER BY leg DESC) = 1) AS q"
             ),
             (
-                "SELECT SUM(fee) FROM (SELECT fee, ROW_NUMBER() OVER (PARTITION BY tracking ORDER BY leg DESC) AS r "
+                "SELECT SUM(fee) FROM (SELECT fee, "
+                "ROW_NUMBER() OVER (PARTITION BY tracking ORDER BY leg DESC) AS r "
                 "FROM parcels WHERE depot <> {n}) AS q WHERE r = 1"
             ),
         )
@@ -194,35 +208,28 @@ QUERIES = {
 }
 
 CHANGES = {
-    "insert": Feature(f"{NEW} ({{key}}, 9, 1.50)", after=REMOVE, check=ONE_KEY, by_key=True),
+    "insert": Feature(ADD, after=REMOVE, check=ONE_KEY, by_key=True),
+    "upsert": on_added_row(f"{ADD} ON CONFLICT (tracking, leg) DO UPDATE SET fee = EXCLUDED.fee + 1"),
+    "update-key": on_added_row("UPDATE parcels SET fee = fee + 1 WHERE tracking = {key} AND leg = 9"),
+    "delete-key": on_added_row(REMOVE),
     "insert-100": made(
         "INSERT INTO made VALUES "
         + ", ".join(f"({{key}}, {leg}, 7, 1.50, '2024-02-29')" for leg in range(100)),
         before=f"CREATE TABLE made ({NARROW}, PRIMARY KEY (tracking, leg))",
     ),
-    "upsert": Feature(
-        f"{NEW} ({{key}}, 0, 2.50) ON CONFLICT (tracking, leg) DO UPDATE SET fee = EXCLUDED.fee",
-        check=ONE_KEY,
-        by_key=True,
-    ),
-    "update-key": Feature(f"UPDATE parcels SET fee = fee + 1 WHERE {KEY}", check=ONE_KEY, by_key=True),
-    "delete-key": Feature(
-        REMOVE,
-        before=f"{NEW} ({{key}}, 9, 1.50)",
-        check=ONE_KEY,
-        by_key=True,
-    ),
     "update-some": Feature("UPDATE parcels SET fee = fee + 1 WHERE depot = {n}", check=SUMS),
     "update-all": made("UPDATE made SET fee = fee + {n}", before=COPY, check="SUM(fee)"),
     "update-join": Feature(
-        "UPDATE parcels SET fee = fee + 1 FROM customers c WHERE c.id = customer AND c.credit < {n} AND c.id > 5",
+        "UPDATE parcels SET fee = fee + 1 FROM customers c "
+        "WHERE c.id = customer AND c.credit < {n} AND c.id > 5",
         check=SUMS,
     ),
     "update-moves": Feature("UPDATE parcels SET leg = leg + 100 WHERE depot = {n}", check=SUMS),
     "delete-some": made("DELETE FROM made WHERE customer % 10 = {n}", before=COPY),
     "delete-all": made("DELETE FROM made", before=COPY),
     "merge": Feature(
-        "MERGE INTO customers c USING (SELECT customer, SUM(fee) AS fees FROM parcels WHERE depot = {n} GROUP BY 1) s "
+        "MERGE INTO customers c USING (SELECT customer, SUM(fee) AS fees FROM parcels "
+        "WHERE depot = {n} GROUP BY 1) s "
         "ON c.id = s.customer + 3 WHEN MATCHED THEN UPDATE SET credit = c.credit - s.fees "
         "WHEN NOT MATCHED THEN INSERT (id, credit) VALUES (s.customer + 3, s.fees)",
         check="SELECT COUNT(*), SUM(credit) FROM customers",
