@@ -77,7 +77,8 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let rows = if to_stdout { write(Box::new(io::stdout()))? } else { write_whole(path, write)? };
     if !to_stdout {
-        println!("{} rows written to {}", HumanCount(rows), path.display());
+        let plural = if rows == 1 { "" } else { "s" };
+        println!("{} row{plural} written to {}", HumanCount(rows), path.display());
     }
     Ok(())
 }

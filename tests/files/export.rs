@@ -58,7 +58,7 @@ fn a_failed_export_leaves_the_old_file() {
 #[test]
 fn a_stream_that_is_cut_short_is_refused() {
     let desk = Desk::new();
-    desk.pipe(&["export", "SELECT 1 AS n", "a.arrows"], b"").succeeds("1 rows");
+    desk.pipe(&["export", "SELECT 1 AS n", "a.arrows"], b"").succeeds("1 row ");
     let stream = std::fs::read(desk.path("a.arrows")).unwrap();
     desk.pipe(&["load", "t", "-", "--create"], &stream[..stream.len() - 8]).fails("cut short");
 }

@@ -210,7 +210,8 @@ impl<'a> Load<'a> {
             }
             files.push((source, destinations));
         }
-        let counts = match self.send(&files, *max_errors > 0) {
+        let has_pipe = files.iter().any(|(source, _)| source.input.size().is_none());
+        let counts = match self.send(&files, *max_errors > 0 && has_pipe) {
             // The server does not know which line a row came from, so a second, slower pass finds it.
             Err(error)
                 if error.downcast_ref().is_some_and(send::is_about_a_row)

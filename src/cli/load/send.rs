@@ -18,6 +18,8 @@ use crate::connect::identifier;
 
 /// Of a record, or a reason, in the error table.
 const MAX_KEPT_CHARACTERS: usize = 1 << 20;
+/// Bad rows wait for the end of their COPY. When they take this much, it is ended early.
+const HELD_FAULT_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Counts {
@@ -48,14 +50,16 @@ pub fn is_about_a_row(error: &Error) -> bool {
 }
 
 /// One COPY of Arrow batches.
+#[derive(Default)]
 struct Copy {
     encoder: Option<StreamEncoder>,
     buffer: Vec<u8>,
+    rows: u64,
 }
 
 impl Copy {
     fn whole(connection: &mut Connection, sql: &str, rows: &RecordBatch) -> Result<u64> {
-        let mut copy = Copy { encoder: None, buffer: Vec::new() };
+        let mut copy = Copy::default();
         copy.send(connection, sql, rows)?;
         copy.finish(connection)
     }
@@ -70,6 +74,7 @@ impl Copy {
         encoder.encode(rows)?.iter().for_each(|piece| self.buffer.extend_from_slice(piece));
         connection.copy_data(&self.buffer)?;
         self.encoder = Some(encoder);
+        self.rows += rows.num_rows() as u64;
         Ok(())
     }
 
@@ -106,35 +111,45 @@ impl Sender<'_> {
         Ok(())
     }
 
-    /// The server says in a notice what became of conflicting rows.
-    fn note_stored(&mut self, sent: u64) {
-        let notices = self.connection.take_notices();
-        let count = |word: &str| -> u64 {
-            let before = notices.iter().find_map(|notice| notice.message.split_once(word));
-            before.and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok()).unwrap_or(0)
-        };
-        let (skipped, replaced) = (count(" skipped"), count(" replaced"));
-        self.counts.loaded += sent - skipped - replaced;
-        self.counts.skipped += skipped;
-        self.counts.replaced += replaced;
+    /// The server's count leaves out the rows that it skipped, and a notice says how many it replaced.
+    fn note_stored(&mut self, sent: u64, stored: u64) {
+        let replaced = self.connection.take_notices().iter().find_map(|notice| {
+            notice.message.strip_suffix(" replaced")?.rsplit(' ').next()?.parse::<u64>().ok()
+        });
+        self.counts.loaded += stored - replaced.unwrap_or(0);
+        self.counts.skipped += sent - stored;
+        self.counts.replaced += replaced.unwrap_or(0);
     }
 
-    /// The fast way: the whole file as one COPY, which any bad row ends.
+    /// The fast way: the whole file as one COPY, which fails if the server refuses any row.
     pub fn stream(&mut self, source: &Source, destinations: &[Destination]) -> Result<()> {
-        let (sql, before) = (self.statement(destinations), self.counts.read);
-        let mut copy = Copy { encoder: None, buffer: Vec::new() };
+        let sql = self.statement(destinations);
+        let (mut copy, mut faults, mut fault_bytes) = (Copy::default(), Vec::new(), 0);
         let sent = source.batches(destinations, self.progress, |batch| {
             self.note_read(&batch)?;
-            self.allow(source, &batch.faults)?;
-            copy.send(self.connection, &sql, &batch.rows)
+            fault_bytes += batch.faults.iter().map(|f| f.record.len() + f.reason.len()).sum::<usize>();
+            faults.extend(batch.faults);
+            self.allow(source, &faults)?;
+            copy.send(self.connection, &sql, &batch.rows)?;
+            if fault_bytes > HELD_FAULT_BYTES {
+                self.finish(std::mem::take(&mut copy))?;
+                self.reject(source, &std::mem::take(&mut faults))?;
+                fault_bytes = 0;
+            }
+            Ok(())
         });
         if sent.is_err() && copy.encoder.is_some() {
             // The first error is the one to report.
             let _ = self.connection.copy_fail();
         }
         sent?;
-        copy.finish(self.connection)?;
-        self.note_stored(self.counts.read - before);
+        self.finish(copy)?;
+        self.reject(source, &faults)
+    }
+
+    fn finish(&mut self, copy: Copy) -> Result<()> {
+        let (sent, stored) = (copy.rows, copy.finish(self.connection)?);
+        self.note_stored(sent, stored);
         Ok(())
     }
 
@@ -171,10 +186,13 @@ impl Sender<'_> {
     fn try_rows(&mut self, sql: &str, batch: &Batch, rows: Range<usize>) -> Result<Option<String>> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         self.connection.query("SAVEPOINT batch")?;
-        let Err(error) = Copy::whole(self.connection, sql, &batch.rows.slice(rows.start, rows.len())) else {
-            self.note_stored(rows.len() as u64);
-            self.connection.query("RELEASE SAVEPOINT batch")?;
-            return Ok(None);
+        let error = match Copy::whole(self.connection, sql, &batch.rows.slice(rows.start, rows.len())) {
+            Ok(stored) => {
+                self.note_stored(rows.len() as u64, stored);
+                self.connection.query("RELEASE SAVEPOINT batch")?;
+                return Ok(None);
+            }
+            Err(error) => error,
         };
         match error.downcast_ref() {
             Some(refusal @ Error::Server(notice)) if is_about_a_row(refusal) => {
