@@ -45,7 +45,8 @@ async fn rows_are_numbered_on_all_amps() {
     let daemon = Daemon::with_amps(3);
     let client = daemon.connect().await;
     fill(&client, "big", 20_010).await;
-    let numbered = "SELECT other, ROW_NUMBER() OVER (ORDER BY other) AS n, CSUM(other, other) AS total FROM big";
+    let numbered =
+        "SELECT other, ROW_NUMBER() OVER (ORDER BY other) AS n, CSUM(other, other) AS total FROM big";
     assert!(explain(&client, numbered).await.contains("redistributed by ranges"));
     let right = format!("SELECT COUNT(*) FROM ({numbered}) x WHERE n = other AND total = n * (n + 1) / 2");
     assert_eq!(value(&client, &right).await, "20010");
@@ -53,7 +54,8 @@ async fn rows_are_numbered_on_all_amps() {
     let counted = "SELECT CSUM(1, 1) AS n FROM big";
     let steps = explain(&client, counted).await;
     assert!(steps.contains("exchange only their totals") && !steps.contains("redistributed"), "{steps}");
-    let dense = format!("SELECT COUNT(DISTINCT n) = MAX(n) AND MIN(n) = 1 AND MAX(n) = 20010 FROM ({counted}) x");
+    let dense =
+        format!("SELECT COUNT(DISTINCT n) = MAX(n) AND MIN(n) = 1 AND MAX(n) = 20010 FROM ({counted}) x");
     assert_eq!(value(&client, &dense).await, "t");
 }
 
@@ -61,7 +63,8 @@ async fn rows_are_numbered_on_all_amps() {
 async fn large_steps_spill_and_one_that_cannot_is_refused() {
     let daemon = Daemon::with_flags(&["--amps", "2", "--memory", "128M"]);
     let client = daemon.connect().await;
-    let view = "SELECT n, LPAD(CAST(n AS TEXT), 500, '0') AS pad FROM generate_series(1, 150000) AS numbers (n)";
+    let view =
+        "SELECT n, LPAD(CAST(n AS TEXT), 500, '0') AS pad FROM generate_series(1, 150000) AS numbers (n)";
     run(&client, &format!("CREATE VIEW heavy AS {view}")).await;
     run(&client, "CREATE TABLE anchor AS (SELECT 1 AS one) WITH DATA").await;
     for (query, expected) in [
@@ -79,7 +82,11 @@ async fn large_steps_spill_and_one_that_cannot_is_refused() {
         let sql = format!("SELECT ({query}) FROM anchor");
         assert_eq!(value(&client, &sql).await, expected, "{query}");
     }
-    let refused = error(&client, "SELECT MAX(pad), MAX(t) FROM (SELECT pad, NTILE(2) OVER (ORDER BY n) AS t FROM heavy) x").await;
+    let refused = error(
+        &client,
+        "SELECT MAX(pad), MAX(t) FROM (SELECT pad, NTILE(2) OVER (ORDER BY n) AS t FROM heavy) x",
+    )
+    .await;
     assert!(refused.message().starts_with("2646:"), "{refused}");
     assert_eq!(value(&client, "SELECT COUNT(*) FROM heavy").await, "150000");
 }
@@ -91,7 +98,7 @@ async fn an_endless_query_can_be_stopped_and_lets_others_run() {
     let (client, other) = (daemon.connect().await, daemon.connect().await);
     fill(&client, "big", 20_000).await;
     let cancel = async {
-        eventually(&other, "SELECT COUNT(*) FROM dbc.SessionsV WHERE Statement LIKE '%big a, big b, big c WHERE%' AND Statement NOT LIKE '%dbc%'", &["1"]).await;
+        eventually(&other, "SELECT COUNT(*) FROM dbc.SessionInfoV WHERE Statement LIKE '%big a, big b, big c WHERE%' AND Statement NOT LIKE '%dbc%'", &["1"]).await;
         assert_eq!(value(&other, "SELECT kind FROM big WHERE id = 107").await, "7");
         client.cancel_token().cancel_query(NoTls).await.unwrap();
     };
@@ -107,9 +114,13 @@ async fn a_prepared_query_takes_new_parameters_and_keeps_spellings() {
     let daemon = Daemon::start();
     let client = daemon.connect().await;
     fill(&client, "big", 1000).await;
-    let sql = "SELECT KIND, COUNT(*) AS HowMany FROM big WHERE id <= $1 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $2";
+    let sql =
+        "SELECT KIND, COUNT(*) AS HowMany FROM big WHERE id <= $1 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $2";
     let statement = client.prepare(sql).await.unwrap();
-    assert_eq!(statement.columns().iter().map(|column| column.name()).collect::<Vec<_>>(), ["KIND", "HowMany"]);
+    assert_eq!(
+        statement.columns().iter().map(|column| column.name()).collect::<Vec<_>>(),
+        ["KIND", "HowMany"]
+    );
     for (most, limit, expected) in [(101_i64, 1_i64, vec![(1, 2)]), (300, 2, vec![(0, 3), (1, 3)])] {
         let found = client.query(&statement, &[&most, &limit]).await.unwrap();
         assert_eq!(found.iter().map(|row| (row.get(0), row.get(1))).collect::<Vec<(i64, i64)>>(), expected);

@@ -32,6 +32,7 @@ use self::selection::Selection;
 
 pub type Batches = LocalBoxStream<'static, Result<RecordBatch>>;
 
+#[derive(Clone)]
 pub struct Request {
     pub snapshot: Snapshot,
     pub table: Arc<Table>,

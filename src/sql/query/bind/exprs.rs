@@ -150,7 +150,10 @@ impl Binder<'_> {
             Type::Unknown | Type::Sql(DataType::Boolean) => {}
             _ if value.text_literal().is_some() => {}
             other => {
-                return fail(Code::TypeMismatch, format!("{written} is {other}, where a condition is needed"));
+                return fail(
+                    Code::TypeMismatch,
+                    format!("{written} is {other}, where a condition is needed"),
+                );
             }
         }
         Ok(self.cast(value, DataType::Boolean)?.expr)

@@ -1,120 +1,101 @@
-//! Aggregation: by the scan itself where it can, and otherwise by DataFusion's operator.
+//! Aggregation in bounded memory.
+//!
+//! The first phase hands its groups on whenever its table is full. The last splits its input by hash
+//! instead, and does a part at a time.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::{
-    common::DFSchema,
-    logical_expr::Expr,
-    physical_expr::{
-        aggregate::{AggregateExprBuilder, AggregateFunctionExpr},
-        expressions::Column,
-    },
-    physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy},
-};
+use arrow::datatypes::SchemaRef;
+use datafusion::{execution::memory_pool::MemoryReservation, logical_expr::Expr};
+use futures::{StreamExt, TryStreamExt};
 
 use super::{
     Batches, Pass,
-    batches::{execute, feed, relabel},
+    batches::{coalesce, in_pieces, relabel},
     generate,
-    memory::task_context,
+    groups::{Aggregation, Groups},
+    hash_table::hashes,
+    memory::{has_room, reservation, task_context},
     sources::from_scan,
+    spool::{DEEPEST_SPLIT, split_by_hash},
 };
 use crate::{
     query::{
-        compile::{Bindings, Compiled},
-        error::Result,
-        functions::sum,
+        compile::evaluate_all,
+        error::{Result, out_of_spool},
         steps::{Action, Phase, Scan, Step},
     },
     scan,
 };
 
-/// An aggregation over rows of one schema.
-struct Aggregation {
-    keys: Vec<Compiled>,
-    calls: Vec<Arc<AggregateFunctionExpr>>,
-    filters: Vec<Option<Compiled>>,
-    input: SchemaRef,
+/// A larger table would hold up the AMP's other work while it grows.
+const MOST_GROUPS: usize = 1 << 21;
+/// How many groups it takes to judge whether a first phase pays.
+const TRIAL_GROUPS: usize = 1 << 15;
+
+fn is_full(groups: &Groups, memory: &MemoryReservation) -> bool {
+    !has_room(memory, groups.bytes()) || groups.count() > MOST_GROUPS
 }
 
-impl Aggregation {
-    fn new(keys: &[Expr], calls: &[Expr], input: &DFSchema, bindings: &Bindings) -> Result<Self> {
-        let mut all = Self {
-            keys: bindings.compile_all(keys, input)?,
-            calls: Vec::new(),
-            filters: Vec::new(),
-            input: input.inner().clone(),
-        };
-        for (position, call) in calls.iter().enumerate() {
-            let Expr::AggregateFunction(call) = call else { unreachable!("the binder puts only calls here") };
-            let builder =
-                AggregateExprBuilder::new(call.func.clone(), bindings.compile_all(&call.params.args, input)?)
-                    .order_by(bindings.compile_order(&call.params.order_by, input)?)
-                    .with_distinct(call.params.distinct);
-            all.calls
-                .push(Arc::new(builder.schema(all.input.clone()).alias(format!("call {position}")).build()?));
-            all.filters
-                .push(call.params.filter.as_ref().map(|filter| bindings.compile(filter, input)).transpose()?);
+/// The states of groups, each of which may come more than once. `expected` is the estimate of the input's rows.
+fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) -> Batches {
+    generate(|out| async move {
+        let (mut batches, memory) = (coalesce(batches), reservation(true));
+        let (mut groups, mut rows, mut pays) = (Groups::new(&aggregation)?, 0, None);
+        while pays != Some(false)
+            && let Some(batch) = batches.try_next().await?
+        {
+            groups.add(&batch)?;
+            rows += batch.num_rows();
+            if pays.is_none() && groups.count() >= TRIAL_GROUPS {
+                // Among n rows of g equally likely groups, about n² / 2g repeat an earlier row's group.
+                let (seen, repeats) = (rows as f64, (rows - groups.count()) as f64);
+                pays = Some(seen * seen / (2.0 * repeats) < expected.max(4.0 * seen) / 2.0);
+            }
+            if is_full(&groups, &memory) {
+                let full = std::mem::replace(&mut groups, Groups::new(&aggregation)?);
+                out.emit_all(in_pieces(full.finish(None)?)).await?;
+                rows = 0;
+            }
         }
-        Ok(all)
-    }
+        if rows > 0 {
+            out.emit_all(in_pieces(groups.finish(None)?)).await?;
+        }
+        memory.free();
+        out.emit_all(batches.map(move |batch| aggregation.states_of(&batch?)).boxed_local()).await
+    })
+}
 
-    /// The rows that pass from the first phase to the second.
-    fn states(&self) -> Result<SchemaRef> {
-        let mut fields = Vec::new();
-        for (position, key) in self.keys.iter().enumerate() {
-            fields.push(Arc::new(Field::new(format!("key {position}"), key.data_type(&self.input)?, true)));
-        }
-        for call in &self.calls {
-            fields.extend(call.state_fields()?);
-        }
-        Ok(Arc::new(Schema::new(fields)))
-    }
-
-    fn run(mut self, mode: AggregateMode, batches: Batches) -> Result<Batches> {
-        let (mut schema, names) = (self.input.clone(), (0..).map(|position| format!("key {position}")));
-        if mode == AggregateMode::Final {
-            schema = self.states()?;
-            self.keys = (0..self.keys.len())
-                .map(|at| Arc::new(Column::new(schema.field(at).name(), at)) as Compiled)
-                .collect();
-        }
-        let keys = match self.keys.is_empty() {
-            true => PhysicalGroupBy::new(Vec::new(), Vec::new(), Vec::new(), false),
-            false => PhysicalGroupBy::new_single(self.keys.into_iter().zip(names).collect()),
-        };
-        execute(
-            AggregateExec::try_new(
-                mode,
-                keys,
-                self.calls,
-                self.filters,
-                feed(batches, &schema, None)?,
-                self.input,
-            )?,
-            None,
-        )
-    }
-
-    /// The calls as the scan knows them, if it knows them all. Each has one state, which is its result so far.
-    fn for_scan(&self) -> Option<Vec<scan::Aggregate>> {
-        let each = self.calls.iter().map(|call| {
-            let function = match call.fun().name() {
-                "count" => scan::Function::Count,
-                "sum" | sum::NAME => scan::Function::Sum,
-                "min" => scan::Function::Min,
-                "max" => scan::Function::Max,
-                _ => return None,
+/// Each group once, with its results. `depth` is how often the input has been split.
+fn last_phase(aggregation: Rc<Aggregation>, batches: Batches, results: SchemaRef, depth: u32) -> Batches {
+    generate(|out| async move {
+        let (mut batches, mut groups) = (coalesce(batches), Groups::new(&aggregation)?);
+        let (memory, unbounded) = (reservation(true), reservation(false));
+        loop {
+            let Some(batch) = batches.try_next().await? else {
+                return out.emit_all(in_pieces(groups.finish(Some(&results))?)).await;
             };
-            Some(scan::Aggregate {
-                function,
-                argument: call.expressions().remove(0),
-                result: call.field().data_type().clone(),
-            })
-        });
-        each.collect()
-    }
+            groups.add(&batch)?;
+            if is_full(&groups, &memory) {
+                if groups.count() > 1 && depth < DEEPEST_SPLIT {
+                    break;
+                }
+                unbounded
+                    .try_resize(groups.bytes().saturating_sub(memory.size()))
+                    .map_err(|_| out_of_spool())?;
+            }
+        }
+        let merging = aggregation.merging()?;
+        let rest = if aggregation.merges { batches } else { first_phase(aggregation, batches, 0.0) };
+        let states = in_pieces(groups.finish(None)?).chain(rest).boxed_local();
+        let parts =
+            split_by_hash(states, depth, |batch| hashes(&evaluate_all(&merging.keys, batch)?)).await?;
+        drop((memory, unbounded));
+        for part in parts {
+            out.emit_all(last_phase(merging.clone(), part.read(), results.clone(), depth + 1)).await?;
+        }
+        Ok(())
+    })
 }
 
 impl Pass {
@@ -126,45 +107,54 @@ impl Pass {
         phase: &Phase,
     ) -> Result<Batches> {
         let input = &step.inputs[0];
-        let (mode, schema) = match (phase, &input.action) {
-            (Phase::Partial, Action::Scan(scan)) => return self.aggregate_scan(scan, input, keys, calls),
-            (Phase::Partial, _) => (AggregateMode::Partial, &input.schema),
-            (Phase::Whole, _) => (AggregateMode::Single, &input.schema),
-            (Phase::Final(schema), _) => (AggregateMode::Final, schema),
-        };
+        if let (Phase::Partial, Action::Scan(scan)) = (phase, &input.action) {
+            return self.aggregate_scan(scan, input, keys, calls);
+        }
         let batches = self.open(input)?;
         if !self.holds(step) {
             // The input is empty here, and yet an aggregation without keys would make a row of it.
             return Ok(batches);
         }
-        let aggregation = Aggregation::new(keys, calls, schema, &self.run.bindings)?;
-        let output =
-            if mode == AggregateMode::Partial { aggregation.states()? } else { step.schema.inner().clone() };
-        Ok(relabel(aggregation.run(mode, batches)?, &output))
+        let over = |schema| Aggregation::new(keys, calls, schema, &self.run.bindings);
+        let results = step.schema.inner().clone();
+        Ok(match phase {
+            Phase::Partial => first_phase(over(&input.schema)?, batches, self.share_of(input)),
+            Phase::Whole => last_phase(over(&input.schema)?, batches, results, 0),
+            Phase::Final(schema) => last_phase(over(schema)?.merging()?, batches, results, 0),
+        })
     }
 
-    fn aggregate_scan(&self, scan: &Scan, input: &Step, keys: &[Expr], calls: &[Expr]) -> Result<Batches> {
-        let fused = Aggregation::new(keys, calls, &scan.schema, &self.run.bindings)?;
-        let plain = Aggregation::new(keys, calls, &input.schema, &self.run.bindings)?;
-        let outputs = input
-            .schema
-            .columns()
-            .iter()
-            .map(|name| scan.schema.index_of_column(name))
-            .collect::<Result<_, _>>()?;
-        let (request, states) = (self.request(scan)?, fused.states()?);
-        let batches = generate(|out| async move {
+    /// The estimate of a step's rows on one AMP.
+    fn share_of(&self, step: &Step) -> f64 {
+        step.rows / self.run.amps.len() as f64
+    }
+
+    /// The scan does the first phase itself, on the encoded pages, if it knows the functions and the types.
+    fn aggregate_scan(
+        self: &Arc<Self>,
+        scan: &Scan,
+        input: &Step,
+        keys: &[Expr],
+        calls: &[Expr],
+    ) -> Result<Batches> {
+        let aggregation = Aggregation::new(keys, calls, &scan.schema, &self.run.bindings)?;
+        let (request, expected) = (self.request(scan)?, self.share_of(input));
+        let states = aggregation.states.clone();
+        let (keys, calls, schema, pass) = (keys.to_vec(), calls.to_vec(), input.schema.clone(), self.clone());
+        let outputs = scan.positions_of(&schema)?;
+        Ok(generate(|out| async move {
             let (request, pool) = (request.await?, task_context().memory_pool().clone());
-            match fused.for_scan().and_then(|calls| scan::aggregate(&request, &fused.keys, &calls, pool)) {
-                Some(states) => out.emit_all(from_scan(states)).await,
+            let fused = aggregation
+                .for_scan()
+                .and_then(|calls| scan::aggregate(&request, &aggregation.keys, &calls, pool));
+            let batches = match fused {
+                Some(batches) => relabel(from_scan(batches), &states),
                 None => {
-                    out.emit_all(
-                        plain.run(AggregateMode::Partial, from_scan(scan::rows(request, outputs, None)))?,
-                    )
-                    .await
+                    let rows = from_scan(scan::rows(request, outputs, None));
+                    first_phase(Aggregation::new(&keys, &calls, &schema, &pass.run.bindings)?, rows, expected)
                 }
-            }
-        });
-        Ok(relabel(batches, &states))
+            };
+            out.emit_all(batches).await
+        }))
     }
 }

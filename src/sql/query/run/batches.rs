@@ -4,8 +4,8 @@ use std::{cell::Cell, fmt, rc::Rc, sync::Arc, task::Poll};
 
 use ampdb_bynet::OnNode;
 use arrow::{
-    array::{Array, RecordBatch},
-    compute::concat_batches,
+    array::{Array, RecordBatch, UInt32Array},
+    compute::{concat_batches, take_arrays},
     datatypes::SchemaRef,
 };
 use datafusion::{
@@ -81,6 +81,34 @@ pub fn bytes_of(batch: &RecordBatch) -> usize {
     bytes.sum()
 }
 
+/// How many of these rows make a batch.
+pub fn rows_per_batch(rows: usize, bytes: usize) -> usize {
+    (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
+}
+
+/// Cuts a large batch into ordinary ones.
+pub fn in_pieces(batch: RecordBatch) -> Batches {
+    let (rows, piece) = (batch.num_rows(), rows_per_batch(batch.num_rows(), bytes_of(&batch)));
+    let pieces = (0..rows).step_by(piece).map(move |start| Ok(batch.slice(start, piece.min(rows - start))));
+    futures::stream::iter(pieces).boxed_local()
+}
+
+pub fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
+    let rows = UInt32Array::from(rows);
+    batch_of(batch.schema_ref(), take_arrays(batch.columns(), &rows, None)?, rows.len())
+}
+
+/// Splits a batch by the part that each row goes to.
+pub fn split(
+    batch: &RecordBatch,
+    parts: usize,
+    part_of_rows: impl Iterator<Item = usize>,
+) -> Result<Vec<RecordBatch>> {
+    let mut rows: Vec<_> = (0..parts).map(|_| Vec::with_capacity(batch.num_rows() / parts * 9 / 8)).collect();
+    part_of_rows.enumerate().for_each(|(row, part)| rows[part].push(row as u32));
+    rows.into_iter().map(|rows| take_rows(batch, rows)).collect()
+}
+
 /// Puts small batches together.
 #[derive(Default)]
 pub struct Collector {
@@ -144,12 +172,9 @@ pub fn feed(
 }
 
 /// The output of one of DataFusion's operators, which has a single partition and so needs no runtime.
-pub fn execute(operator: impl ExecutionPlan, schema: Option<&SchemaRef>) -> Result<Batches> {
+pub fn execute(operator: impl ExecutionPlan, schema: &SchemaRef) -> Result<Batches> {
     let batches = operator.execute(0, super::memory::task_context())?.map_err(Failure::from).boxed_local();
-    Ok(match schema {
-        Some(schema) => relabel(batches, schema),
-        None => batches,
-    })
+    Ok(relabel(batches, schema))
 }
 
 struct Feed {

@@ -1,78 +1,30 @@
 //! Moves rows between AMPs over the BYNET.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
-use ampdb_bynet::{Priority, Sender, Sorted};
+use ampdb_bynet::{Priority, Sender};
 use ampdb_rows::{DataType, hash};
 use arrow::{
-    array::{ArrayRef, RecordBatch, UInt32Array},
-    compute::{cast, concat_batches, interleave_record_batch, take_arrays},
+    array::{ArrayRef, RecordBatch},
+    compute::{cast, concat_batches},
     datatypes::{DataType as Arrow, SchemaRef},
-    row::{RowConverter, Rows, SortField},
 };
-use datafusion::physical_expr::PhysicalSortExpr;
 use futures::{StreamExt, TryStreamExt, future::join_all, stream::select_all};
 
 use super::{
     Batches, Links, Pass,
-    batches::{BATCH_ROWS, Collector, coalesce},
+    batches::{BATCH_ROWS, Collector, coalesce, split, take_rows},
+    sort::Order,
     spool::SpoolWriter,
 };
 use crate::query::{
-    compile::{Compiled, batch_of, evaluate_all},
-    error::{Failure, Result},
+    compile::{Compiled, evaluate_all},
+    error::Result,
     steps::{Route, Step},
 };
 
 /// The rows of each batch from which the bounds of ranges are chosen.
 const SAMPLED_ROWS: usize = 16;
-
-/// Turns sort keys into bytes that compare as they do.
-struct Order {
-    keys: Vec<Compiled>,
-    converter: RowConverter,
-}
-
-impl Order {
-    fn new(keys: Vec<PhysicalSortExpr>, schema: &SchemaRef) -> Result<Self> {
-        let fields =
-            keys.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(schema)?, key.options)));
-        let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
-        Ok(Self { keys: keys.into_iter().map(|key| key.expr).collect(), converter })
-    }
-
-    fn keys_of(&self, batch: &RecordBatch) -> Result<Rows> {
-        Ok(self.converter.convert_columns(&evaluate_all(&self.keys, batch)?)?)
-    }
-}
-
-struct Keyed(RecordBatch, Rows);
-
-impl Sorted for Keyed {
-    fn rows(&self) -> usize {
-        self.0.num_rows()
-    }
-
-    fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
-        self.1.row(row).cmp(&other.1.row(other_row))
-    }
-}
-
-pub(super) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
-    let rows = UInt32Array::from(rows);
-    batch_of(batch.schema_ref(), take_arrays(batch.columns(), &rows, None)?, rows.len())
-}
-
-/// Splits a batch by the part that each row goes to.
-pub(super) fn split(
-    batch: &RecordBatch,
-    parts: usize,
-    part_of_rows: impl Iterator<Item = usize>,
-) -> Result<Vec<RecordBatch>> {
-    let mut rows: Vec<_> = (0..parts).map(|_| Vec::with_capacity(batch.num_rows() / parts * 9 / 8)).collect();
-    part_of_rows.enumerate().for_each(|(row, part)| rows[part].push(row as u32));
-    rows.into_iter().map(|rows| take_rows(batch, rows)).collect()
-}
 
 impl Links {
     /// Gives every AMP this one's batch, and returns all of theirs. An AMP that has gone gives none.
@@ -136,7 +88,7 @@ impl Outlets {
     async fn deal_by_range(
         &mut self,
         mut batches: Batches,
-        order: Order,
+        order: Rc<Order>,
         schema: SchemaRef,
         samples: Links,
     ) -> Result<()> {
@@ -188,7 +140,7 @@ fn owners(keys: &[Compiled], batch: &RecordBatch) -> Result<Vec<usize>> {
 enum Sending {
     Copies,
     ByHash(Vec<Compiled>),
-    ByRange(Order, Links),
+    ByRange(Rc<Order>, Links),
 }
 
 impl Pass {
@@ -220,18 +172,11 @@ impl Pass {
             // A failure has stopped the pass, whose result reports it.
             let _ = pass.until_stopped(send).await;
         });
-        let Some(order) = merge_order.map(Arc::new) else {
-            return Ok(select_all(receivers).map(Ok).boxed_local());
-        };
-        let keyed = receivers.into_iter().map(|receiver| {
-            let order = order.clone();
-            receiver.map(move |batch| order.keys_of(&batch).map(|keys| Keyed(batch, keys)))
-        });
-        let merged = ampdb_bynet::merge(keyed.collect(), BATCH_ROWS).map(|merged| {
-            let merged = merged?;
-            let batches: Vec<_> = merged.batches.iter().map(|keyed| &keyed.0).collect();
-            Ok::<_, Failure>(interleave_record_batch(&batches, &merged.rows)?)
-        });
-        Ok(merged.boxed_local())
+        Ok(match merge_order {
+            Some(order) => {
+                order.merge(receivers.into_iter().map(|from| from.map(Ok).boxed_local()).collect())
+            }
+            None => select_all(receivers).map(Ok).boxed_local(),
+        })
     }
 }

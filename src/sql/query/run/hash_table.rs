@@ -8,12 +8,18 @@ use arrow::{
     buffer::NullBuffer,
     datatypes::DataType as Arrow,
 };
-use datafusion::common::{
-    hash_utils::{RandomState, create_hashes},
-    utils::normalize_float_zero,
+use datafusion::{
+    common::{
+        hash_utils::{RandomState, create_hashes},
+        utils::normalize_float_zero,
+    },
+    physical_expr::expressions::Column,
 };
 
-use super::key_filter::{has_small_keys, small_keys};
+use super::{
+    hold::concatenate,
+    key_filter::{has_small_keys, small_keys},
+};
 use crate::query::{
     compile::{Compiled, evaluate_all},
     error::Result,
@@ -26,7 +32,8 @@ pub const ROW_BYTES: usize = 32;
 /// Codes are their own bucket numbers if that takes no more buckets than this for each row.
 const DENSE_BUCKETS: u64 = 8;
 const ROWS_BETWEEN_YIELDS: usize = 1 << 16;
-const END: u32 = u32::MAX;
+/// Links are one more than row numbers, so that fresh memory is an empty table.
+const END: u32 = 0;
 
 pub struct Keys {
     pub arrays: Vec<ArrayRef>,
@@ -37,13 +44,44 @@ pub struct Keys {
     valid: Option<NullBuffer>,
 }
 
+/// A hash of each row of at least one array.
+pub fn hashes(arrays: &[ArrayRef]) -> Result<Vec<u64>> {
+    let (arrays, mut hashes) =
+        (arrays.iter().map(normalize_float_zero).collect::<Vec<_>>(), vec![0; arrays[0].len()]);
+    create_hashes(&arrays, &RandomState::default(), &mut hashes)?;
+    Ok(hashes)
+}
+
 impl Keys {
+    /// As `new`, for so many rows that other work has to run meanwhile.
+    pub async fn of_many(exprs: &[Compiled], nulls_match: &[bool], rows: &RecordBatch) -> Result<Self> {
+        let count = rows.num_rows();
+        if count <= ROWS_BETWEEN_YIELDS {
+            return Self::new(exprs, nulls_match, rows);
+        }
+        let (mut codes, mut exact, mut computed) = (Vec::with_capacity(count), true, Vec::new());
+        for start in (0..count).step_by(ROWS_BETWEEN_YIELDS) {
+            let piece =
+                Self::new(exprs, nulls_match, &rows.slice(start, ROWS_BETWEEN_YIELDS.min(count - start)))?;
+            codes.extend(piece.codes);
+            exact = piece.exact;
+            computed.push(piece.arrays);
+            ampdb_bynet::yield_if_needed().await;
+        }
+        let mut arrays = Vec::new();
+        for (position, expr) in exprs.iter().enumerate() {
+            arrays.push(match expr.downcast_ref::<Column>().map(|column| rows.column(column.index())) {
+                Some(column) => normalize_float_zero(column),
+                None => {
+                    concatenate(computed.iter().map(|piece| piece[position].clone()).collect(), count).await?
+                }
+            });
+        }
+        Ok(Self { valid: valid_rows(&arrays, nulls_match), arrays, codes, exact })
+    }
     pub fn new(exprs: &[Compiled], nulls_match: &[bool], batch: &RecordBatch) -> Result<Self> {
         let arrays: Vec<_> = evaluate_all(exprs, batch)?.iter().map(normalize_float_zero).collect();
-        let strict = arrays.iter().zip(nulls_match).filter(|(_, nulls_match)| !**nulls_match);
-        let valid = strict.fold(None, |valid, (array, _)| {
-            NullBuffer::union(valid.as_ref(), array.logical_nulls().as_ref())
-        });
+        let valid = valid_rows(&arrays, nulls_match);
         let narrow = |array: &ArrayRef| {
             matches!(array.data_type(), Arrow::Int8 | Arrow::Int16 | Arrow::Int32 | Arrow::Date32)
         };
@@ -56,11 +94,7 @@ impl Keys {
                 let pairs = small_keys(high).into_iter().zip(small_keys(low));
                 (pairs.map(|(high, low)| (high as u64) << 32 | u64::from(low as u32)).collect(), true)
             }
-            _ => {
-                let mut hashes = vec![0; batch.num_rows()];
-                create_hashes(&arrays, &RandomState::default(), &mut hashes)?;
-                (hashes, false)
-            }
+            _ => (hashes(&arrays)?, false),
         };
         Ok(Self { arrays, codes, exact, valid })
     }
@@ -68,6 +102,11 @@ impl Keys {
     fn is_valid(&self, row: usize) -> bool {
         self.valid.as_ref().is_none_or(|valid| valid.is_valid(row))
     }
+}
+
+fn valid_rows(arrays: &[ArrayRef], nulls_match: &[bool]) -> Option<NullBuffer> {
+    let strict = arrays.iter().zip(nulls_match).filter(|(_, nulls_match)| !**nulls_match);
+    strict.fold(None, |valid, (array, _)| NullBuffer::union(valid.as_ref(), array.logical_nulls().as_ref()))
 }
 
 enum Buckets {
@@ -83,6 +122,8 @@ pub struct HashTable {
     buckets: Buckets,
     first: Vec<u32>,
     next: Vec<u32>,
+    /// Whether any chain has a second row.
+    has_chains: bool,
 }
 
 /// A row that is being looked up, and how far along its chain it is.
@@ -106,12 +147,14 @@ impl HashTable {
                 (Buckets::Hashed(64 - size.ilog2()), size)
             }
         };
-        let mut table = Self { rows, keys, buckets, first: vec![END; size], next: vec![END; count] };
+        let mut table =
+            Self { rows, keys, buckets, first: vec![END; size], next: vec![END; count], has_chains: false };
         for start in (0..count).step_by(ROWS_BETWEEN_YIELDS).rev() {
             for row in (start..count.min(start + ROWS_BETWEEN_YIELDS)).rev() {
                 if table.keys.is_valid(row) {
                     let bucket = table.bucket(table.keys.codes[row]);
-                    table.next[row] = std::mem::replace(&mut table.first[bucket], row as u32);
+                    table.next[row] = std::mem::replace(&mut table.first[bucket], row as u32 + 1);
+                    table.has_chains |= table.next[row] != END;
                 }
             }
             ampdb_bynet::yield_if_needed().await;
@@ -149,10 +192,10 @@ impl HashTable {
         pairs.iter_mut().for_each(|rows| rows.resize(found + cursors.len(), 0));
         let dense = matches!(self.buckets, Buckets::Dense(_));
         for position in 0..cursors.len() {
-            let Cursor { row, at } = cursors[position];
+            let (row, at) = (cursors[position].row, cursors[position].at - 1);
             (pairs[0][found], pairs[1][found]) = (at, row);
             found += usize::from(dense || self.keys.codes[at as usize] == keys.codes[row as usize]);
-            let at = self.next[at as usize];
+            let at = if self.has_chains { self.next[at as usize] } else { END };
             cursors[going] = Cursor { row, at };
             going += usize::from(at != END);
         }

@@ -7,11 +7,9 @@ use std::sync::Arc;
 
 use ampdb_bynet::{Sender, yield_if_needed};
 use arrow::{
-    array::{
-        Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_empty_array, new_null_array,
-    },
+    array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array},
     buffer::BooleanBuffer,
-    compute::{concat, filter, kernels::cmp::not_distinct, take},
+    compute::{filter, kernels::cmp::not_distinct, take},
     datatypes::{DataType as Arrow, Field, Schema, SchemaRef, UInt32Type},
 };
 use datafusion::{
@@ -22,14 +20,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     Batches, Pass,
-    batches::{BATCH_ROWS, Collector, Out, coalesce},
-    bytes_of,
-    exchange::split,
+    batches::{BATCH_ROWS, Out, coalesce},
     generate,
     hash_table::{HashTable, Keys, ROW_BYTES},
+    hold::{fill, unite},
     key_filter,
-    memory::reservation,
-    spool::{Spool, SpoolWriter},
+    memory::{reservation, spill_at},
+    slices::Sliced,
+    spool::{DEEPEST_SPLIT, Spool, split_by_hash},
 };
 use crate::query::{
     compile::{Compiled, batch_of, passing},
@@ -39,9 +37,6 @@ use crate::query::{
 
 const HELD: usize = 0;
 const STREAMED: usize = 1;
-const PARTS: usize = 16;
-/// Arrow's offsets have 32 bits, and so have a hash table's row numbers.
-const MOST_HELD_BYTES: usize = 2 << 30;
 
 /// Which rows of a side come out on their own.
 #[derive(Clone, Copy, PartialEq)]
@@ -113,25 +108,22 @@ impl Pass {
         let (held_schema, schema) = (sides[HELD].schema.inner().clone(), step.schema.inner().clone());
         let links = join.key_links.iter().map(|&(key, link)| (key, link, self.key_senders(link))).collect();
         let (held, streamed) = (self.open(sides[HELD])?, self.open(sides[STREAMED])?);
+        let merge = join.merge.as_ref().map(|merge| (merge.key.clone(), merge.bits));
         Ok(generate(|out| async move {
             let joiner =
                 Joiner { keys, nulls_match, held_schema, residual, gives_pairs, alone, outputs, schema, out };
-            joiner.run(coalesce(held), coalesce(streamed), links).await
+            let Some((key, bits)) = merge else {
+                return joiner.run(coalesce(held), coalesce(streamed), links).await;
+            };
+            let [held, streamed] = [(HELD, held), (STREAMED, streamed)].map(|(side, batches)| {
+                Sliced::new(batches, key.iter().map(|&part| joiner.keys[side][part].clone()).collect(), bits)
+            });
+            for slice in 0..1 << bits {
+                joiner.run(coalesce(held.slice(slice)), coalesce(streamed.slice(slice)), Vec::new()).await?;
+            }
+            Ok(())
         }))
     }
-}
-
-/// Takes batches until memory runs out, and at least one. Says whether there may be more.
-async fn fill(batches: &mut Batches, memory: &MemoryReservation) -> Result<(Vec<RecordBatch>, bool)> {
-    let mut held = Vec::new();
-    while let Some(batch) = batches.try_next().await? {
-        let bytes = bytes_of(&batch) + batch.num_rows() * ROW_BYTES;
-        held.push(batch);
-        if memory.try_grow(bytes).is_err() || memory.size() > MOST_HELD_BYTES - (256 << 20) {
-            return Ok((held, true));
-        }
-    }
-    Ok((held, false))
 }
 
 impl Joiner {
@@ -142,15 +134,11 @@ impl Joiner {
         links: Vec<(usize, KeyLink, Vec<Sender<RecordBatch>>)>,
     ) -> Result<()> {
         let memory = reservation(true);
-        let (batches, overflowed) = fill(&mut held, &memory).await?;
+        let (batches, overflowed) = fill(&mut held, &memory, ROW_BYTES).await?;
         if overflowed {
             drop(links);
-            let held = self.spill(HELD, stream::iter(batches).map(Ok).chain(held).boxed_local()).await?;
-            memory.free();
-            for (held, streamed) in held.iter().zip(self.spill(STREAMED, streamed).await?) {
-                self.run_spooled(held, &streamed, &memory).await?;
-            }
-            return Ok(());
+            let held = stream::iter(batches).map(Ok).chain(held).boxed_local();
+            return self.run_split(held, streamed, &memory, 0).await;
         }
         let (rows, keys) = self.gather(batches).await?;
         for (key, link, senders) in links {
@@ -169,44 +157,40 @@ impl Joiner {
         self.emit_alone(HELD, &table.rows, &marks.into()).await
     }
 
-    /// Makes one batch of many, a column at a time, so that only one column is ever held twice.
     async fn gather(&self, batches: Vec<RecordBatch>) -> Result<(RecordBatch, Keys)> {
-        let count = batches.iter().map(RecordBatch::num_rows).sum();
-        let mut pieces: Vec<_> = batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect();
-        let mut columns = Vec::new();
-        for field in self.held_schema.fields() {
-            let column: Vec<_> = pieces.iter_mut().filter_map(Iterator::next).collect();
-            let column: Vec<&dyn Array> = column.iter().map(AsRef::as_ref).collect();
-            columns.push(if column.is_empty() {
-                new_empty_array(field.data_type())
-            } else {
-                concat(&column)?
-            });
-            yield_if_needed().await;
-        }
-        let rows = batch_of(&self.held_schema, columns, count)?;
-        let keys = Keys::new(&self.keys[HELD], &self.nulls_match, &rows)?;
+        let rows = unite(&self.held_schema, batches).await?;
+        let keys = Keys::of_many(&self.keys[HELD], &self.nulls_match, &rows).await?;
         Ok((rows, keys))
     }
 
-    async fn spill(&self, side: usize, mut batches: Batches) -> Result<Vec<Arc<Spool>>> {
-        let mut parts: Vec<_> = (0..PARTS).map(|_| (Collector::default(), SpoolWriter::on_disk())).collect();
-        while let Some(batch) = batches.try_next().await? {
-            let codes = Keys::new(&self.keys[side], &self.nulls_match, &batch)?.codes;
-            // Other bits than the hash table's, or each part would use few of its buckets.
-            let part_of = |code: &u64| (code.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 40) as usize % PARTS;
-            for (rows, (collector, spool)) in
-                split(&batch, PARTS, codes.iter().map(part_of))?.into_iter().zip(&mut parts)
-            {
-                collector.push(rows)?.map_or(Ok(()), |full| spool.push(full))?;
+    async fn spill(&self, side: usize, batches: Batches, depth: u32) -> Result<Vec<Arc<Spool>>> {
+        split_by_hash(
+            batches,
+            depth,
+            |batch| Ok(Keys::new(&self.keys[side], &self.nulls_match, batch)?.codes),
+        )
+        .await
+    }
+
+    /// Splits both sides, and again those parts that are still too large, as long as that makes them smaller.
+    async fn run_split(
+        &self,
+        held: Batches,
+        streamed: Batches,
+        memory: &MemoryReservation,
+        depth: u32,
+    ) -> Result<()> {
+        let held = self.spill(HELD, held, depth).await?;
+        memory.free();
+        let all: usize = held.iter().map(|part| part.bytes).sum();
+        for (held, streamed) in held.into_iter().zip(self.spill(STREAMED, streamed, depth).await?) {
+            if held.bytes > 2 * spill_at() && held.bytes < all / 2 && depth < DEEPEST_SPLIT {
+                Box::pin(self.run_split(held.read(), streamed.read(), memory, depth + 1)).await?;
+            } else {
+                self.run_spooled(&held, &streamed, memory).await?;
             }
-            yield_if_needed().await;
         }
-        let finished = parts.into_iter().map(|(mut collector, mut spool)| {
-            collector.finish()?.map_or(Ok(()), |rest| spool.push(rest))?;
-            spool.finish()
-        });
-        finished.collect()
+        Ok(())
     }
 
     async fn run_spooled(
@@ -220,7 +204,7 @@ impl Joiner {
         let mut matched: Vec<BooleanBuffer> = Vec::new();
         while more {
             let batches;
-            (batches, more) = fill(&mut held, memory).await?;
+            (batches, more) = fill(&mut held, memory, ROW_BYTES).await?;
             let (rows, keys) = self.gather(batches).await?;
             let (mut marks, table) = (vec![false; rows.num_rows()], HashTable::new(rows, keys).await);
             let mut batches = streamed.read().enumerate();
@@ -281,8 +265,12 @@ impl Joiner {
             if !self.gives_pairs {
                 cursors.retain(|cursor| !matched[cursor.row as usize]);
             } else if !pairs[HELD].is_empty() {
-                let column = |&(side, at): &(usize, usize)| {
-                    take([&table.rows, batch][side].column(at), &pairs[side], None)
+                // Where each streamed row finds one match, its columns pass as they are.
+                let rows = pairs[STREAMED].values();
+                let whole = rows.len() == batch.num_rows() && rows.iter().copied().eq(0..rows.len() as u32);
+                let column = |&(side, at): &(usize, usize)| match side {
+                    STREAMED if whole => Ok(batch.column(at).clone()),
+                    _ => take([&table.rows, batch][side].column(at), &pairs[side], None),
                 };
                 let columns = self.outputs.iter().flatten().map(column).collect::<Result<_, _>>()?;
                 self.out.emit(batch_of(&self.schema, columns, pairs[HELD].len())?).await;

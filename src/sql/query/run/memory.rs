@@ -8,20 +8,22 @@ use datafusion::{
     execution::{
         TaskContext,
         config::SessionConfig,
-        disk_manager::DiskManagerBuilder,
+        disk_manager::{DiskManagerBuilder, DiskManagerMode},
         memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation},
         runtime_env::RuntimeEnvBuilder,
     },
 };
 use parking_lot::Mutex;
 
-use super::spool::SpoolFiles;
 use crate::query::compile::OPTIONS;
 
 /// An operator that can spill does so at this fraction of an AMP's share, because a query has several.
 const OPERATORS_AT_ONCE: u64 = 6;
 /// The daemon's count is shared by all AMPs, so it is changed only in steps of this size.
 const STEP_BYTES: usize = 256 << 10;
+
+/// What a step may hold even when the daemon has nothing to give, so that it still gets on.
+const LEAST_BYTES: usize = 2 << 20;
 
 thread_local! {
     static CONTEXT: OnceCell<Arc<TaskContext>> = const { OnceCell::new() };
@@ -33,10 +35,9 @@ pub fn task_context() -> Arc<TaskContext> {
 }
 
 fn new_context() -> Arc<TaskContext> {
-    let memory = ampdb_engine::memory();
-    let spill_at = (memory.limit() / ampdb_bynet::amps() as u64 / OPERATORS_AT_ONCE) as usize;
-    let pool = Arc::new(Pool { spill_at, held: Mutex::new(Held { used: 0, reservation: memory.nothing() }) });
-    let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(SpoolFiles));
+    let held = Mutex::new(Held { used: 0, reservation: ampdb_engine::memory().nothing() });
+    let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let pool = Arc::new(Pool { spill_at: spill_at(), held });
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc();
     let config = SessionConfig::from(OPTIONS.as_ref().clone());
     Arc::new(
@@ -49,6 +50,19 @@ fn new_context() -> Arc<TaskContext> {
 /// An empty reservation for one of our own operators.
 pub fn reservation(can_spill: bool) -> MemoryReservation {
     MemoryConsumer::new("step").with_can_spill(can_spill).register(task_context().memory_pool())
+}
+
+/// The most that a step holds before it spills.
+pub fn spill_at() -> usize {
+    (ampdb_engine::memory().limit() / ampdb_bynet::amps() as u64 / OPERATORS_AT_ONCE) as usize
+}
+
+/// Sets what a step holds, and says whether it may go on without spilling.
+pub fn has_room(memory: &MemoryReservation, bytes: usize) -> bool {
+    if bytes <= LEAST_BYTES {
+        memory.resize(bytes);
+    }
+    memory.try_resize(bytes).is_ok()
 }
 
 struct Pool {

@@ -6,11 +6,16 @@
 mod aggregate;
 mod batches;
 mod exchange;
+mod groups;
 mod hash_table;
+mod hold;
 mod join;
 mod key_filter;
 mod memory;
 mod operators;
+mod order;
+mod slices;
+mod sort;
 mod sources;
 mod spool;
 mod window;
@@ -34,7 +39,10 @@ use futures::{
 use parking_lot::Mutex;
 
 pub use self::key_filter::{KeyFilter, key_filter_of};
-use self::{batches::Out, spool::Spool};
+use self::{
+    batches::Out,
+    spool::{Spool, SpoolWriter},
+};
 pub(super) use self::{
     batches::{Batches, bytes_of, generate},
     key_filter::has_small_keys,
@@ -166,7 +174,7 @@ impl Run {
 
     /// Adds a round to a spool, and says whether it has rows.
     async fn fill(&self, number: usize, step: &Arc<Step>) -> Result<bool> {
-        let round = self.pass(step, Spool::of).await?;
+        let round = self.pass(step, |batches| SpoolWriter::new().write_all(batches)).await?;
         let found = round.iter().any(|spool| !spool.is_empty());
         self.spools.lock().entry(number).or_default().push(round);
         Ok(found)

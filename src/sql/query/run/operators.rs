@@ -10,6 +10,7 @@ use super::{
     Batches, Pass,
     batches::{execute, feed, relabel},
     generate,
+    sort::Order,
 };
 use crate::query::{
     compile::{batch_of, evaluate_all, passing},
@@ -45,13 +46,15 @@ impl Pass {
                 relabel(futures::stream::iter(inputs).flatten().boxed_local(), &schema)
             }
             Action::Sort { keys, top } => {
-                let order =
-                    LexOrdering::new(bindings.compile_order(keys, &step.schema)?).expect("a sort has keys");
-                let top = top.as_ref().map(|top| self.top_rows(top)).transpose()?.flatten();
-                execute(
-                    SortExec::new(order, feed(self.open(&step.inputs[0])?, &schema, None)?).with_fetch(top),
-                    Some(&schema),
-                )?
+                let (keys, batches) =
+                    (bindings.compile_order(keys, &step.schema)?, self.open(&step.inputs[0])?);
+                match top.as_ref().map(|top| self.top_rows(top)).transpose()?.flatten() {
+                    None => Order::new(keys, &schema)?.sort(batches),
+                    top => {
+                        let order = LexOrdering::new(keys).expect("a sort has keys");
+                        execute(SortExec::new(order, feed(batches, &schema, None)?).with_fetch(top), &schema)?
+                    }
+                }
             }
             Action::Limit(bounds) => {
                 let ((mut skip, mut fetch), mut batches) =

@@ -8,12 +8,12 @@ use arrow::{
     compute::concat,
 };
 use datafusion::logical_expr::Expr;
-use futures::{FutureExt, StreamExt, TryStreamExt, future::LocalBoxFuture, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBoxFuture, stream};
 
 use super::{
     Batches, Pass,
     batches::{BATCH_ROWS, relabel},
-    generate, key_filter,
+    generate, key_filter, slices,
 };
 use crate::{
     query::{
@@ -78,12 +78,7 @@ impl Pass {
     }
 
     pub(super) fn scan(&self, step: &Step, scan: &Scan) -> Result<Batches> {
-        let outputs = step
-            .schema
-            .columns()
-            .iter()
-            .map(|name| scan.schema.index_of_column(name))
-            .collect::<Result<_, _>>()?;
+        let (outputs, bits) = (scan.positions_of(&step.schema)?, scan.slice_bits);
         let mut top = None;
         if let Some((key, bounds)) = &scan.top
             && let Some(count) = self.top_rows(bounds)?
@@ -94,9 +89,15 @@ impl Pass {
                 count,
             });
         }
-        let batches = self
-            .request(scan)?
-            .map(move |request| Ok::<_, Failure>(from_scan(scan::rows(request?, outputs, top))));
+        let batches = self.request(scan)?.map_ok(move |request| {
+            stream::iter(slices::of_hashes(request.hashes.clone(), bits)).flat_map(move |hashes| {
+                from_scan(scan::rows(
+                    scan::Request { hashes, ..request.clone() },
+                    outputs.clone(),
+                    top.clone(),
+                ))
+            })
+        });
         Ok(relabel(stream::once(batches).try_flatten().boxed_local(), step.schema.inner()))
     }
 

@@ -6,7 +6,6 @@ use std::{
     fs::File,
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::fs::FileExt,
-    pin::Pin,
     sync::Arc,
 };
 
@@ -14,16 +13,20 @@ use arrow::{
     array::RecordBatch,
     ipc::{reader::StreamReader, writer::StreamWriter},
 };
-use bytes::Bytes;
-use datafusion::{
-    error::Result as FusionResult,
-    execution::{SpillFile, SpillWriter, TempFileFactory, memory_pool::MemoryReservation},
-};
-use futures::{Stream, TryStreamExt, stream::try_unfold};
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::TryStreamExt;
 
-use super::{Batches, bytes_of, generate, memory::reservation};
+use super::{
+    Batches,
+    batches::{Collector, split},
+    bytes_of, generate,
+    memory::{reservation, spill_at},
+};
 use crate::query::error::Result;
 
+const PARTS: usize = 16;
+/// Parts that are split this often hold keys that no hash will part.
+pub const DEEPEST_SPLIT: u32 = 8;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// A handle on a spool file, with a position of its own for reading.
@@ -56,29 +59,48 @@ impl Write for SpoolFile {
 }
 
 pub struct Spool {
+    pub bytes: usize,
     batches: Vec<RecordBatch>,
-    _memory: Option<MemoryReservation>,
+    _memory: MemoryReservation,
     file: Option<SpoolFile>,
 }
 
 pub struct SpoolWriter {
+    bytes: usize,
     batches: Vec<RecordBatch>,
-    memory: Option<MemoryReservation>,
+    memory: MemoryReservation,
+    /// The most that it keeps in memory.
+    room: usize,
     file: Option<(SpoolFile, StreamWriter<BufWriter<SpoolFile>>)>,
 }
 
 impl SpoolWriter {
     pub fn new() -> Self {
-        Self { memory: Some(reservation(true)), ..Self::on_disk() }
+        Self::with_room(spill_at())
     }
 
     pub fn on_disk() -> Self {
-        Self { batches: Vec::new(), memory: None, file: None }
+        Self::with_room(0)
+    }
+
+    fn with_room(room: usize) -> Self {
+        Self { bytes: 0, batches: Vec::new(), memory: reservation(true), room, file: None }
+    }
+
+    pub async fn write_all(mut self, mut batches: Batches) -> Result<Arc<Spool>> {
+        while let Some(batch) = batches.try_next().await? {
+            self.push(batch)?;
+            ampdb_bynet::yield_if_needed().await;
+        }
+        self.finish()
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let bytes = bytes_of(&batch);
+        self.bytes += bytes;
         if self.file.is_none()
-            && self.memory.as_ref().is_some_and(|memory| memory.try_grow(bytes_of(&batch)).is_ok())
+            && self.memory.size() + bytes <= self.room
+            && self.memory.try_grow(bytes).is_ok()
         {
             self.batches.push(batch);
             return Ok(());
@@ -103,6 +125,7 @@ impl SpoolWriter {
             writer.flush()?;
         }
         Ok(Arc::new(Spool {
+            bytes: self.bytes,
             batches: self.batches,
             _memory: self.memory,
             file: self.file.map(|(file, _)| file),
@@ -111,14 +134,6 @@ impl SpoolWriter {
 }
 
 impl Spool {
-    pub async fn of(mut batches: Batches) -> Result<Arc<Self>> {
-        let mut writer = SpoolWriter::new();
-        while let Some(batch) = batches.try_next().await? {
-            writer.push(batch)?;
-        }
-        writer.finish()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty() && self.file.is_none()
     }
@@ -138,37 +153,29 @@ impl Spool {
     }
 }
 
-/// Gives DataFusion's operators files that need no tokio runtime.
-pub struct SpoolFiles;
-
-impl TempFileFactory for SpoolFiles {
-    fn create_temp_file(&self, _: &str) -> FusionResult<Arc<dyn SpillFile>> {
-        Ok(Arc::new(SpoolFile::create()?))
+/// Splits rows into spools by their `codes`, so that equal codes stay together. Each `depth` splits another way.
+pub async fn split_by_hash(
+    mut batches: Batches,
+    depth: u32,
+    codes: impl Fn(&RecordBatch) -> Result<Vec<u64>>,
+) -> Result<Vec<Arc<Spool>>> {
+    let part = |_| (Collector::default(), SpoolWriter::with_room(spill_at() / PARTS / 2));
+    let mut parts: Vec<_> = (0..PARTS).map(part).collect();
+    // Other bits than a hash table's, or each part would use few of its buckets.
+    let part_of = |code: u64| {
+        ((code ^ code >> 32).wrapping_mul(0xD6E8_FEB8_6659_FD93) << (depth * PARTS.ilog2())
+            >> (64 - PARTS.ilog2())) as usize
+    };
+    while let Some(batch) = batches.try_next().await? {
+        let pieces = split(&batch, PARTS, codes(&batch)?.into_iter().map(part_of))?;
+        for (piece, (collector, spool)) in pieces.into_iter().zip(&mut parts) {
+            collector.push(piece)?.map_or(Ok(()), |full| spool.push(full))?;
+        }
+        ampdb_bynet::yield_if_needed().await;
     }
-}
-
-impl SpillFile for SpoolFile {
-    fn size(&self) -> Option<u64> {
-        self.file.metadata().ok().map(|metadata| metadata.len())
-    }
-
-    fn read_stream(&self) -> FusionResult<Pin<Box<dyn Stream<Item = FusionResult<Bytes>> + Send>>> {
-        Ok(Box::pin(try_unfold(self.clone(), |mut file| async move {
-            ampdb_bynet::yield_if_needed().await;
-            let mut bytes = vec![0; BUFFER_BYTES];
-            let count = file.read(&mut bytes)?;
-            bytes.truncate(count);
-            Ok((count > 0).then(|| (Bytes::from(bytes), file)))
-        })))
-    }
-
-    fn open_writer(&self) -> FusionResult<Box<dyn SpillWriter>> {
-        Ok(Box::new(self.clone()))
-    }
-}
-
-impl SpillWriter for SpoolFile {
-    fn finish(&mut self) -> FusionResult<()> {
-        Ok(())
-    }
+    let finished = parts.into_iter().map(|(mut collector, mut spool)| {
+        collector.finish()?.map_or(Ok(()), |rest| spool.push(rest))?;
+        spool.finish()
+    });
+    finished.collect()
 }

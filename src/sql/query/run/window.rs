@@ -115,7 +115,7 @@ impl Pass {
                 let sorted = feed(batches, input.schema.inner(), order)?;
                 execute(
                     BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?,
-                    Some(&schema),
+                    &schema,
                 )?
             } else {
                 by_whole_partitions(coalesce(batches), partitions, functions, schema.clone())

@@ -85,8 +85,11 @@ fn bounds_buckets(scan: &Scan, test: &Expr) -> bool {
     };
     let hashed =
         Native::arguments_of("hashbucket", left).and_then(|hash| Native::arguments_of("hashrow", &hash[0]));
-    let key: Vec<_> = scan.table.primary_index.iter().map(|&at| Some(scan.table.columns[at].name.as_str())).collect();
-    let is_key = |values: &[Expr]| values.iter().map(|value| value.try_as_col().map(Column::name)).collect::<Vec<_>>() == key;
+    let key: Vec<_> =
+        scan.table.primary_index.iter().map(|&at| Some(scan.table.columns[at].name.as_str())).collect();
+    let is_key = |values: &[Expr]| {
+        values.iter().map(|value| value.try_as_col().map(Column::name)).collect::<Vec<_>>() == key
+    };
     !right.any_column_refs() && hashed.is_some_and(is_key)
 }
 
@@ -142,11 +145,16 @@ fn joining(join: &Join, spools: &[usize]) -> String {
     } else {
         format!("a join condition of (\"{}\")", conditions.join(" AND "))
     };
-    let method = if join.keys.is_empty() { "product" } else { "hash" };
-    format!(
-        "Spool {} and Spool {} by way of the {kind}{method} join that holds Spool {}, with {condition}",
-        spools[0], spools[1], spools[join.build]
-    )
+    let held = spools[join.build];
+    let method = match &join.merge {
+        Some(merge) => format!(
+            "merge join that reads both in row hash order and holds 1/{} of Spool {held} at a time",
+            1 << merge.bits
+        ),
+        None if join.keys.is_empty() => format!("product join that holds Spool {held}"),
+        None => format!("hash join that holds Spool {held}"),
+    };
+    format!("Spool {} and Spool {} by way of the {kind}{method}, with {condition}", spools[0], spools[1])
 }
 
 fn summing(keys: &[Expr], calls: &[Expr]) -> String {

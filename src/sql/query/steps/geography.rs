@@ -9,6 +9,7 @@ use super::{
     Action, Join, JoinKey, KeyLink, Place, Route, Step,
     join_order::{conditions_of, estimate, split_keys},
     planner::{Planner, Wanted, columns_of, schema_of},
+    row_order,
     scans::integer_column,
 };
 use crate::query::{error::Result, logical::hashed_column, run::has_small_keys};
@@ -49,12 +50,14 @@ impl Planner<'_> {
             Some(route) => self.exchange(side, route),
             None => side,
         });
+        let merge = row_order::merge(&mut sides, &keys, self.amps);
         let copies =
             |side: &Step| side.rows * if side.place == Place::Duplicated { self.amps as f64 } else { 1.0 };
         let build = usize::from(copies(&sides[1]) <= copies(&sides[0]));
         // Rows of the other side can be dropped early, unless they are wanted even without a match.
-        let filters =
-            kind != JoinType::Full && (build == 0 || matches!(kind, JoinType::Inner | JoinType::LeftSemi));
+        let filters = merge.is_none()
+            && kind != JoinType::Full
+            && (build == 0 || matches!(kind, JoinType::Inner | JoinType::LeftSemi));
         let (mut key_links, duplicated) = (Vec::new(), sides[build].place == Place::Duplicated);
         for (position, key) in keys.iter().enumerate().filter(|(_, key)| filters && !key.nulls_match) {
             let probe = &key.sides[1 - build];
@@ -86,7 +89,7 @@ impl Planner<'_> {
             .filter(|(name, _)| wanted.contains(name))
             .collect();
         let place = place_after(&sides, kind, &keys);
-        let action = Action::Join(Box::new(Join { kind, keys, residual, build, key_links }));
+        let action = Action::Join(Box::new(Join { kind, keys, residual, build, key_links, merge }));
         Ok(Step { inputs: sides.into(), domains, ..self.leaf(action, schema, place, rows) })
     }
 

@@ -5,6 +5,7 @@ mod explain;
 mod geography;
 mod join_order;
 mod planner;
+mod row_order;
 mod scans;
 mod statistics;
 
@@ -12,7 +13,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use ampdb_rows::Table;
 use datafusion::{
-    common::{Column, DFSchemaRef, JoinType, tree_node::TreeNode},
+    common::{Column, DFSchema, DFSchemaRef, JoinType, tree_node::TreeNode},
     logical_expr::{Expr, LogicalPlan, SortExpr},
 };
 
@@ -143,6 +144,15 @@ pub(super) struct Scan {
     pub key_filters: Vec<(usize, KeyLink)>,
     /// The first key of a sort further on that keeps only its top rows.
     pub top: Option<(SortExpr, Bounds)>,
+    /// Rows come in the order of this many leading bits of their row hash.
+    pub slice_bits: u32,
+}
+
+impl Scan {
+    /// The positions in `columns` of those that the scan's step gives.
+    pub fn positions_of(&self, outputs: &DFSchema) -> Result<Vec<usize>> {
+        outputs.columns().iter().map(|name| Ok(self.schema.index_of_column(name)?)).collect()
+    }
 }
 
 /// Carries a join's keys to a scan of its other side.
@@ -189,6 +199,14 @@ pub(super) struct Join {
     pub build: usize,
     /// Each with a position in `keys`.
     pub key_links: Vec<(usize, KeyLink)>,
+    pub merge: Option<Merge>,
+}
+
+/// Both sides come in the order of the leading `bits` of their row hash, and are joined a slice at a time.
+pub(super) struct Merge {
+    /// The positions in `keys` of the primary index's parts.
+    pub key: Vec<usize>,
+    pub bits: u32,
 }
 
 pub(super) struct JoinKey {

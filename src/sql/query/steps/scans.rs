@@ -90,8 +90,16 @@ impl Planner<'_> {
             schema.iter().zip(&names).filter(|(_, name)| wanted.contains(name)).map(|(field, _)| field),
         )?;
         let key = key_of(table, &filters);
-        let scan =
-            Scan { table: table.clone(), columns, schema, filters, key, key_filters: Vec::new(), top: None };
+        let scan = Scan {
+            table: table.clone(),
+            columns,
+            schema,
+            filters,
+            key,
+            key_filters: Vec::new(),
+            top: None,
+            slice_bits: 0,
+        };
         let (rows, domains) = match self.statistics.of(table) {
             Some(sample) => {
                 let domains =

@@ -1,0 +1,222 @@
+//! An aggregation, and the table in which it keeps its groups.
+
+use std::{rc::Rc, sync::Arc};
+
+use arrow::{
+    array::{ArrayRef, AsArray, RecordBatch},
+    datatypes::{Field, Schema, SchemaRef},
+};
+use datafusion::{
+    common::{DFSchema, ScalarValue},
+    logical_expr::{Accumulator, EmitTo, Expr, GroupsAccumulator},
+    physical_expr::{
+        GroupsAccumulatorAdapter,
+        aggregate::{AggregateExprBuilder, AggregateFunctionExpr},
+        expressions::Column,
+    },
+    physical_plan::aggregates::{
+        group_values::{GroupValues, new_group_values},
+        order::GroupOrdering,
+    },
+};
+
+use crate::{
+    query::{
+        compile::{Bindings, Compiled, batch_of, evaluate, evaluate_all, passing},
+        error::Result,
+        functions::sum,
+    },
+    scan,
+};
+
+#[derive(Clone)]
+struct Call {
+    function: Arc<AggregateFunctionExpr>,
+    /// The arguments and then the keys of their ORDER BY, or else the states.
+    inputs: Vec<Compiled>,
+    filter: Option<Compiled>,
+}
+
+pub struct Aggregation {
+    pub keys: Vec<Compiled>,
+    calls: Vec<Call>,
+    /// Whether its input is the states of an earlier phase.
+    pub merges: bool,
+    /// The rows that pass from one phase to the next: the keys, and then the calls' states.
+    pub states: SchemaRef,
+}
+
+impl Call {
+    fn new(call: &Expr, input: &DFSchema, bindings: &Bindings) -> Result<Self> {
+        let Expr::AggregateFunction(call) = call else { unreachable!("the binder puts only calls here") };
+        let function =
+            AggregateExprBuilder::new(call.func.clone(), bindings.compile_all(&call.params.args, input)?)
+                .order_by(bindings.compile_order(&call.params.order_by, input)?)
+                .with_distinct(call.params.distinct)
+                .schema(input.inner().clone())
+                .alias("call")
+                .build()?;
+        let order = function.order_bys().iter().map(|key| key.expr.clone());
+        let inputs = function.expressions().into_iter().chain(order).collect();
+        let filter = call.params.filter.as_ref().map(|filter| bindings.compile(filter, input)).transpose()?;
+        Ok(Self { function: Arc::new(function), inputs, filter })
+    }
+
+    fn for_groups(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        if self.function.groups_accumulator_supported() {
+            return Ok(self.function.create_groups_accumulator()?);
+        }
+        let function = self.function.clone();
+        Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+    }
+
+    fn chosen(&self, batch: &RecordBatch) -> Result<Option<ArrayRef>> {
+        self.filter.as_ref().map(|filter| evaluate(filter, batch)).transpose()
+    }
+}
+
+impl Aggregation {
+    pub fn new(keys: &[Expr], calls: &[Expr], input: &DFSchema, bindings: &Bindings) -> Result<Rc<Self>> {
+        let keys = bindings.compile_all(keys, input)?;
+        let calls = calls.iter().map(|call| Call::new(call, input, bindings)).collect::<Result<Vec<_>>>()?;
+        let mut types = keys.iter().map(|key| key.data_type(input.inner())).collect::<Result<Vec<_>, _>>()?;
+        for call in &calls {
+            types.extend(call.function.state_fields()?.iter().map(|state| state.data_type().clone()));
+        }
+        let fields: Vec<_> = types.into_iter().map(|of| Field::new("state", of, true)).collect();
+        Ok(Rc::new(Self { keys, calls, merges: false, states: Arc::new(Schema::new(fields)) }))
+    }
+
+    /// The phase that takes this one's states.
+    pub fn merging(&self) -> Result<Rc<Self>> {
+        let mut columns = (0..).map(|position| Arc::new(Column::new("state", position)) as Compiled);
+        let keys = columns.by_ref().take(self.keys.len()).collect();
+        let calls = self.calls.iter().map(|call| {
+            let inputs = columns.by_ref().take(call.function.state_fields()?.len()).collect();
+            Ok(Call { function: call.function.clone(), inputs, filter: None })
+        });
+        let calls = calls.collect::<Result<_>>()?;
+        Ok(Rc::new(Self { keys, calls, merges: true, states: self.states.clone() }))
+    }
+
+    /// The calls as the scan knows them, if it knows them all. Each has one state, which is its result so far.
+    pub fn for_scan(&self) -> Option<Vec<scan::Aggregate>> {
+        let each = self.calls.iter().map(|call| {
+            let function = match call.function.fun().name() {
+                "count" if !self.merges => scan::Function::Count,
+                "count" | "sum" | sum::NAME => scan::Function::Sum,
+                "min" => scan::Function::Min,
+                "max" => scan::Function::Max,
+                _ => return None,
+            };
+            let result = call.function.field().data_type().clone();
+            Some(scan::Aggregate { function, argument: call.inputs[0].clone(), result })
+        });
+        each.collect()
+    }
+
+    /// Makes each row a group of its own.
+    pub fn states_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = evaluate_all(&self.keys, batch)?;
+        for call in &self.calls {
+            let (inputs, chosen) = (evaluate_all(&call.inputs, batch)?, call.chosen(batch)?);
+            let chosen = chosen.as_ref().map(AsArray::as_boolean);
+            columns.extend(call.for_groups()?.convert_to_state(&inputs, chosen)?);
+        }
+        batch_of(&self.states, columns, batch.num_rows())
+    }
+}
+
+pub struct Groups {
+    aggregation: Rc<Aggregation>,
+    table: Table,
+}
+
+enum Table {
+    /// With no keys there is one group, even of no rows.
+    Total(Vec<Box<dyn Accumulator>>),
+    Keyed(Box<dyn GroupValues>, Vec<Box<dyn GroupsAccumulator>>),
+}
+
+impl Groups {
+    pub fn new(aggregation: &Rc<Aggregation>) -> Result<Self> {
+        let Aggregation { keys, calls, states, .. } = aggregation.as_ref();
+        let table = if keys.is_empty() {
+            Table::Total(
+                calls.iter().map(|call| call.function.create_accumulator()).collect::<Result<_, _>>()?,
+            )
+        } else {
+            let schema = Arc::new(Schema::new(states.fields()[..keys.len()].to_vec()));
+            let totals = calls.iter().map(Call::for_groups).collect::<Result<_>>()?;
+            Table::Keyed(new_group_values(schema, &GroupOrdering::None)?, totals)
+        };
+        Ok(Self { aggregation: aggregation.clone(), table })
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let Aggregation { keys, calls, merges, .. } = self.aggregation.as_ref();
+        match &mut self.table {
+            Table::Total(totals) => {
+                for (total, call) in totals.iter_mut().zip(calls) {
+                    let inputs =
+                        evaluate_all(&call.inputs, &passing(call.filter.as_slice(), batch.clone())?)?;
+                    if *merges { total.merge_batch(&inputs) } else { total.update_batch(&inputs) }?;
+                }
+            }
+            Table::Keyed(values, totals) => {
+                let mut groups = Vec::with_capacity(batch.num_rows());
+                values.intern(&evaluate_all(keys, batch)?, &mut groups)?;
+                for (total, call) in totals.iter_mut().zip(calls) {
+                    let (inputs, chosen) = (evaluate_all(&call.inputs, batch)?, call.chosen(batch)?);
+                    let chosen = chosen.as_ref().map(AsArray::as_boolean);
+                    match merges {
+                        true => total.merge_batch(&inputs, &groups, values.len())?,
+                        false => total.update_batch(&inputs, &groups, chosen, values.len())?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        match &self.table {
+            Table::Total(_) => 1,
+            Table::Keyed(values, _) => values.len(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.table {
+            Table::Total(totals) => totals.iter().map(|total| total.size()).sum(),
+            Table::Keyed(values, totals) => {
+                values.size() + totals.iter().map(|total| total.size()).sum::<usize>()
+            }
+        }
+    }
+
+    /// The keys, and then the calls' results if `results` gives their schema, or else their states.
+    pub fn finish(self, results: Option<&SchemaRef>) -> Result<RecordBatch> {
+        let (rows, schema) = (self.count(), results.unwrap_or(&self.aggregation.states));
+        let mut columns = Vec::new();
+        match self.table {
+            _ if rows == 0 => return Ok(RecordBatch::new_empty(schema.clone())),
+            Table::Total(totals) => {
+                for mut total in totals {
+                    let values = if results.is_some() { vec![total.evaluate()?] } else { total.state()? };
+                    columns.extend(values.iter().map(ScalarValue::to_array).collect::<Result<Vec<_>, _>>()?);
+                }
+            }
+            Table::Keyed(mut values, totals) => {
+                columns = values.emit(EmitTo::All)?;
+                for mut total in totals {
+                    match results {
+                        Some(_) => columns.push(total.evaluate(EmitTo::All)?),
+                        None => columns.extend(total.state(EmitTo::All)?),
+                    }
+                }
+            }
+        }
+        batch_of(schema, columns, rows)
+    }
+}
