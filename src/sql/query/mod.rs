@@ -46,7 +46,7 @@ pub use self::{
     bind::data_type,
     error::error_of,
     logical::VirtualRows,
-    run::{KeyFilter, key_filter_of},
+    run::key_filter_of,
     scalar::{Scalar, scalar},
     steps::forget_statistics,
 };
@@ -235,7 +235,7 @@ impl QueryPlan {
             run.prepare(&program).await?;
             run.pass(&program.result, |batches| batches.try_for_each(async |_| Ok(()))).await?;
         }
-        Ok(steps::explain(&program, &run.measurements()))
+        Ok(steps::explain(&program, &run.bindings, &run.measurements()))
     }
 
     /// Steps are chosen only now, because statistics come from the snapshot.

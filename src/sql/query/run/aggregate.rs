@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::{
     Batches, Pass,
-    batches::{coalesce, in_pieces, relabel},
+    batches::{coalesce, relabel},
     generate,
     groups::{Aggregation, Groups},
     hash_table::hashes,
@@ -30,18 +30,20 @@ use crate::{
 
 /// A larger table would hold up the AMP's other work while it grows.
 const MOST_GROUPS: usize = 1 << 21;
+/// Keeps text keys within Arrow's offsets.
+const MOST_BYTES: usize = 1 << 30;
 /// How many groups it takes to judge whether a first phase pays.
 const TRIAL_GROUPS: usize = 1 << 15;
 
 fn is_full(groups: &Groups, memory: &MemoryReservation) -> bool {
-    !has_room(memory, groups.bytes()) || groups.count() > MOST_GROUPS
+    !has_room(memory, groups.bytes()) || groups.count() > MOST_GROUPS || memory.size() > MOST_BYTES
 }
 
 /// The states of groups, each of which may come more than once. `expected` is the estimate of the input's rows.
 fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) -> Batches {
     generate(|out| async move {
         let (mut batches, memory) = (coalesce(batches), reservation(true));
-        let (mut groups, mut rows, mut pays) = (Groups::new(&aggregation)?, 0, None);
+        let (mut groups, mut rows, mut pays) = (Groups::new(&aggregation, expected)?, 0, None);
         while pays != Some(false)
             && let Some(batch) = batches.try_next().await?
         {
@@ -53,13 +55,13 @@ fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) ->
                 pays = Some(seen * seen / (2.0 * repeats) < expected.max(4.0 * seen) / 2.0);
             }
             if is_full(&groups, &memory) {
-                let full = std::mem::replace(&mut groups, Groups::new(&aggregation)?);
-                out.emit_all(in_pieces(full.finish(None)?)).await?;
+                let empty = Groups::new(&aggregation, groups.count() as f64)?;
+                out.emit_all(std::mem::replace(&mut groups, empty).finish(None)?).await?;
                 rows = 0;
             }
         }
         if rows > 0 {
-            out.emit_all(in_pieces(groups.finish(None)?)).await?;
+            out.emit_all(groups.finish(None)?).await?;
         }
         memory.free();
         out.emit_all(batches.map(move |batch| aggregation.states_of(&batch?)).boxed_local()).await
@@ -67,13 +69,19 @@ fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) ->
 }
 
 /// Each group once, with its results. `depth` is how often the input has been split.
-fn last_phase(aggregation: Rc<Aggregation>, batches: Batches, results: SchemaRef, depth: u32) -> Batches {
+fn last_phase(
+    aggregation: Rc<Aggregation>,
+    batches: Batches,
+    expected: f64,
+    results: SchemaRef,
+    depth: u32,
+) -> Batches {
     generate(|out| async move {
-        let (mut batches, mut groups) = (coalesce(batches), Groups::new(&aggregation)?);
+        let (mut batches, mut groups) = (coalesce(batches), Groups::new(&aggregation, expected)?);
         let (memory, unbounded) = (reservation(true), reservation(false));
         loop {
             let Some(batch) = batches.try_next().await? else {
-                return out.emit_all(in_pieces(groups.finish(Some(&results))?)).await;
+                return out.emit_all(groups.finish(Some(&results))?).await;
             };
             groups.add(&batch)?;
             if is_full(&groups, &memory) {
@@ -86,13 +94,20 @@ fn last_phase(aggregation: Rc<Aggregation>, batches: Batches, results: SchemaRef
             }
         }
         let merging = aggregation.merging()?;
-        let rest = if aggregation.merges { batches } else { first_phase(aggregation, batches, 0.0) };
-        let states = in_pieces(groups.finish(None)?).chain(rest).boxed_local();
+        let rest = if aggregation.merges { batches } else { first_phase(aggregation, batches, expected) };
+        let states = groups.finish(None)?.chain(rest).boxed_local();
         let parts =
             split_by_hash(states, depth, |batch| hashes(&evaluate_all(&merging.keys, batch)?)).await?;
         drop((memory, unbounded));
         for part in parts {
-            out.emit_all(last_phase(merging.clone(), part.read(), results.clone(), depth + 1)).await?;
+            out.emit_all(last_phase(
+                merging.clone(),
+                part.read(),
+                part.rows as f64,
+                results.clone(),
+                depth + 1,
+            ))
+            .await?;
         }
         Ok(())
     })
@@ -116,11 +131,11 @@ impl Pass {
             return Ok(batches);
         }
         let over = |schema| Aggregation::new(keys, calls, schema, &self.run.bindings);
-        let results = step.schema.inner().clone();
+        let (results, expected) = (step.schema.inner().clone(), self.share_of(input));
         Ok(match phase {
-            Phase::Partial => first_phase(over(&input.schema)?, batches, self.share_of(input)),
-            Phase::Whole => last_phase(over(&input.schema)?, batches, results, 0),
-            Phase::Final(schema) => last_phase(over(schema)?.merging()?, batches, results, 0),
+            Phase::Partial => first_phase(over(&input.schema)?, batches, expected),
+            Phase::Whole => last_phase(over(&input.schema)?, batches, expected, results, 0),
+            Phase::Final(schema) => last_phase(over(schema)?.merging()?, batches, expected, results, 0),
         })
     }
 

@@ -20,6 +20,12 @@ use datafusion::{
     },
 };
 
+use futures::{StreamExt, stream};
+
+use super::{
+    Batches,
+    batches::{in_pieces, relabel, rows_per_batch},
+};
 use crate::{
     query::{
         compile::{Bindings, Compiled, batch_of, evaluate, evaluate_all, passing},
@@ -44,6 +50,7 @@ pub struct Aggregation {
     pub merges: bool,
     /// The rows that pass from one phase to the next: the keys, and then the calls' states.
     pub states: SchemaRef,
+    input: SchemaRef,
 }
 
 impl Call {
@@ -84,7 +91,13 @@ impl Aggregation {
             types.extend(call.function.state_fields()?.iter().map(|state| state.data_type().clone()));
         }
         let fields: Vec<_> = types.into_iter().map(|of| Field::new("state", of, true)).collect();
-        Ok(Rc::new(Self { keys, calls, merges: false, states: Arc::new(Schema::new(fields)) }))
+        Ok(Rc::new(Self {
+            keys,
+            calls,
+            merges: false,
+            states: Arc::new(Schema::new(fields)),
+            input: input.inner().clone(),
+        }))
     }
 
     /// The phase that takes this one's states.
@@ -96,7 +109,13 @@ impl Aggregation {
             Ok(Call { function: call.function.clone(), inputs, filter: None })
         });
         let calls = calls.collect::<Result<_>>()?;
-        Ok(Rc::new(Self { keys, calls, merges: true, states: self.states.clone() }))
+        Ok(Rc::new(Self {
+            keys,
+            calls,
+            merges: true,
+            states: self.states.clone(),
+            input: self.states.clone(),
+        }))
     }
 
     /// The calls as the scan knows them, if it knows them all. Each has one state, which is its result so far.
@@ -135,16 +154,23 @@ pub struct Groups {
 enum Table {
     /// With no keys there is one group, even of no rows.
     Total(Vec<Box<dyn Accumulator>>),
+    /// The scan's table, for the functions and types that it knows.
+    Fused(Box<scan::Grouper>),
     Keyed(Box<dyn GroupValues>, Vec<Box<dyn GroupsAccumulator>>),
 }
 
 impl Groups {
-    pub fn new(aggregation: &Rc<Aggregation>) -> Result<Self> {
-        let Aggregation { keys, calls, states, .. } = aggregation.as_ref();
+    /// `expected` is the estimate of the input's rows.
+    pub fn new(aggregation: &Rc<Aggregation>, expected: f64) -> Result<Self> {
+        let Aggregation { keys, calls, states, input, .. } = aggregation.as_ref();
         let table = if keys.is_empty() {
             Table::Total(
                 calls.iter().map(|call| call.function.create_accumulator()).collect::<Result<_, _>>()?,
             )
+        } else if let Some(calls) = aggregation.for_scan()
+            && let Some(fused) = scan::Grouper::new(input.clone(), keys, &calls, expected as u64)
+        {
+            Table::Fused(Box::new(fused))
         } else {
             let schema = Arc::new(Schema::new(states.fields()[..keys.len()].to_vec()));
             let totals = calls.iter().map(Call::for_groups).collect::<Result<_>>()?;
@@ -163,6 +189,7 @@ impl Groups {
                     if *merges { total.merge_batch(&inputs) } else { total.update_batch(&inputs) }?;
                 }
             }
+            Table::Fused(fused) => fused.add(batch)?,
             Table::Keyed(values, totals) => {
                 let mut groups = Vec::with_capacity(batch.num_rows());
                 values.intern(&evaluate_all(keys, batch)?, &mut groups)?;
@@ -182,6 +209,7 @@ impl Groups {
     pub fn count(&self) -> usize {
         match &self.table {
             Table::Total(_) => 1,
+            Table::Fused(fused) => fused.len(),
             Table::Keyed(values, _) => values.len(),
         }
     }
@@ -189,6 +217,7 @@ impl Groups {
     pub fn bytes(&self) -> usize {
         match &self.table {
             Table::Total(totals) => totals.iter().map(|total| total.size()).sum(),
+            Table::Fused(fused) => fused.bytes(),
             Table::Keyed(values, totals) => {
                 values.size() + totals.iter().map(|total| total.size()).sum::<usize>()
             }
@@ -196,11 +225,18 @@ impl Groups {
     }
 
     /// The keys, and then the calls' results if `results` gives their schema, or else their states.
-    pub fn finish(self, results: Option<&SchemaRef>) -> Result<RecordBatch> {
+    pub fn finish(self, results: Option<&SchemaRef>) -> Result<Batches> {
         let (rows, schema) = (self.count(), results.unwrap_or(&self.aggregation.states));
         let mut columns = Vec::new();
         match self.table {
-            _ if rows == 0 => return Ok(RecordBatch::new_empty(schema.clone())),
+            _ if rows == 0 => return Ok(stream::empty().boxed_local()),
+            Table::Fused(fused) => {
+                let piece = rows_per_batch(rows, fused.bytes());
+                let pieces = (0..rows)
+                    .step_by(piece)
+                    .map(move |start| Ok(fused.batch(start..rows.min(start + piece))?));
+                return Ok(relabel(stream::iter(pieces).boxed_local(), schema));
+            }
             Table::Total(totals) => {
                 for mut total in totals {
                     let values = if results.is_some() { vec![total.evaluate()?] } else { total.state()? };
@@ -217,6 +253,6 @@ impl Groups {
                 }
             }
         }
-        batch_of(schema, columns, rows)
+        Ok(in_pieces(batch_of(schema, columns, rows)?))
     }
 }

@@ -38,7 +38,7 @@ use futures::{
 };
 use parking_lot::Mutex;
 
-pub use self::key_filter::{KeyFilter, key_filter_of};
+pub use self::key_filter::key_filter_of;
 use self::{
     batches::Out,
     spool::{Spool, SpoolWriter},
@@ -175,7 +175,7 @@ impl Run {
     /// Adds a round to a spool, and says whether it has rows.
     async fn fill(&self, number: usize, step: &Arc<Step>) -> Result<bool> {
         let round = self.pass(step, |batches| SpoolWriter::new().write_all(batches)).await?;
-        let found = round.iter().any(|spool| !spool.is_empty());
+        let found = round.iter().any(|spool| spool.rows > 0);
         self.spools.lock().entry(number).or_default().push(round);
         Ok(found)
     }

@@ -59,6 +59,7 @@ impl Write for SpoolFile {
 }
 
 pub struct Spool {
+    pub rows: usize,
     pub bytes: usize,
     batches: Vec<RecordBatch>,
     _memory: MemoryReservation,
@@ -66,6 +67,7 @@ pub struct Spool {
 }
 
 pub struct SpoolWriter {
+    rows: usize,
     bytes: usize,
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
@@ -84,7 +86,7 @@ impl SpoolWriter {
     }
 
     fn with_room(room: usize) -> Self {
-        Self { bytes: 0, batches: Vec::new(), memory: reservation(true), room, file: None }
+        Self { rows: 0, bytes: 0, batches: Vec::new(), memory: reservation(true), room, file: None }
     }
 
     pub async fn write_all(mut self, mut batches: Batches) -> Result<Arc<Spool>> {
@@ -97,7 +99,7 @@ impl SpoolWriter {
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let bytes = bytes_of(&batch);
-        self.bytes += bytes;
+        (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + bytes);
         if self.file.is_none()
             && self.memory.size() + bytes <= self.room
             && self.memory.try_grow(bytes).is_ok()
@@ -125,6 +127,7 @@ impl SpoolWriter {
             writer.flush()?;
         }
         Ok(Arc::new(Spool {
+            rows: self.rows,
             bytes: self.bytes,
             batches: self.batches,
             _memory: self.memory,
@@ -134,10 +137,6 @@ impl SpoolWriter {
 }
 
 impl Spool {
-    pub fn is_empty(&self) -> bool {
-        self.batches.is_empty() && self.file.is_none()
-    }
-
     /// The batches as they were written.
     pub fn read(self: &Arc<Self>) -> Batches {
         let spool = self.clone();

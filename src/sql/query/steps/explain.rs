@@ -12,6 +12,7 @@ use super::{
     describe::{describe, list, order},
 };
 use crate::query::{
+    compile::Bindings,
     functions::Native,
     logical::{Origin, Purpose, value_name},
     run::{Measurements, window_call},
@@ -26,6 +27,7 @@ struct Paragraph<'p> {
 }
 
 struct Teller<'p> {
+    bindings: &'p Bindings,
     measurements: &'p Measurements,
     paragraphs: Vec<String>,
     spools: usize,
@@ -34,8 +36,9 @@ struct Teller<'p> {
     amps: usize,
 }
 
-pub fn explain(program: &Program, measurements: &Measurements) -> Vec<String> {
+pub fn explain(program: &Program, bindings: &Bindings, measurements: &Measurements) -> Vec<String> {
     let mut teller = Teller {
+        bindings,
         measurements,
         paragraphs: Vec::new(),
         spools: 1,
@@ -93,7 +96,23 @@ fn bounds_buckets(scan: &Scan, test: &Expr) -> bool {
     !right.any_column_refs() && hashed.is_some_and(is_key)
 }
 
-fn access(scan: &Scan) -> String {
+/// How many of the table's partitions the scan reads, if it leaves any out.
+fn partitions(scan: &Scan, bindings: &Bindings) -> Option<String> {
+    let partitioning = scan.table.partitioning.as_ref()?;
+    let is_ranged = |&stored: &usize| {
+        scan.table.columns.get(stored).is_some_and(|column| column.id == partitioning.column)
+    };
+    // A test that needs a subquery's value is known only later.
+    let filters: Vec<_> =
+        scan.filters.iter().filter_map(|test| bindings.compile(test, &scan.schema).ok()).collect();
+    let range =
+        crate::scan::column_range(scan.schema.inner(), &filters, scan.columns.iter().position(is_ranged)?)?;
+    let [first, last] = [range.start(), range.end()].map(|&end| partitioning.partition_of(end));
+    let (read, all) = (if range.is_empty() { 0 } else { last + 1 - first }, partitioning.starts.len() + 1);
+    (read < all).then(|| format!("a scan of {read} of {all} partitions"))
+}
+
+fn access(scan: &Scan, bindings: &Bindings) -> String {
     let way = match &scan.key {
         Some(key) => {
             let parts = scan
@@ -108,7 +127,7 @@ fn access(scan: &Scan) -> String {
         None if scan.filters.iter().any(|test| bounds_buckets(scan, test)) => {
             "a scan of a range of hash buckets".into()
         }
-        None => "an all-rows scan".into(),
+        None => partitions(scan, bindings).unwrap_or("an all-rows scan".into()),
     };
     let mut text = match scan.filters.len() > scan.key.as_ref().map_or(0, Vec::len) {
         true => format!(
@@ -221,7 +240,7 @@ impl<'p> Teller<'p> {
             last: step,
         };
         let clause = match &step.action {
-            Action::Scan(scan) => return open("RETRIEVE", access(scan)),
+            Action::Scan(scan) => return open("RETRIEVE", access(scan, self.bindings)),
             Action::Values(rows) => {
                 return open("RETRIEVE", format!("{} of constants", count(rows.len() as f64)));
             }
