@@ -2,7 +2,7 @@
 
 use tokio_postgres::{Client, NoTls, error::SqlState};
 
-use crate::support::{Daemon, error, eventually, rows, run, value};
+use crate::support::{Daemon, error, eventually, rows, run, script, value};
 
 async fn explain(client: &Client, sql: &str) -> String {
     rows(client, &format!("EXPLAIN {sql}")).await.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
@@ -125,4 +125,19 @@ async fn a_prepared_query_takes_new_parameters_and_keeps_spellings() {
         let found = client.query(&statement, &[&most, &limit]).await.unwrap();
         assert_eq!(found.iter().map(|row| (row.get(0), row.get(1))).collect::<Vec<(i64, i64)>>(), expected);
     }
+}
+
+#[test]
+fn collation() {
+    script("tests/slt/collation.slt");
+}
+
+#[test]
+fn expressions() {
+    script("tests/slt/expressions.slt");
+}
+
+#[test]
+fn subqueries() {
+    script("tests/slt/subqueries.slt");
 }

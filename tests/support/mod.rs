@@ -3,12 +3,14 @@
 mod client;
 mod daemon;
 mod raw;
+mod script;
 
 use std::process::Command;
 
 pub use client::{copy_in, copy_out, error, eventually, rows, run, value};
 pub use daemon::Daemon;
 pub use raw::Raw;
+pub use script::script;
 use tempfile::TempDir;
 
 /// The password of the user `dbc` in every test.
