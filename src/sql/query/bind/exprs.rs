@@ -31,6 +31,11 @@ pub(super) fn bare(mut expr: &ast::Expr) -> &ast::Expr {
     expr
 }
 
+/// DataFusion's `!` would turn EXISTS into a negated form, which nothing here reads.
+fn not(condition: Expr) -> Expr {
+    if let Expr::Exists(_) = condition { Expr::Not(Box::new(condition)) } else { !condition }
+}
+
 fn parsed(written: &str, data_type: DataType) -> Result<Typed> {
     let mut scratch = Vec::new();
     let value = text::parse(written.as_bytes(), data_type, Rounding::Nearest, &mut scratch)?;
@@ -50,7 +55,8 @@ fn format_of(format: &ast::CastFormat) -> Result<String> {
 impl Binder<'_> {
     pub fn expr(&mut self, written: &ast::Expr) -> Result<Typed> {
         use ast::Expr as A;
-        let negate = |value: Typed, negated: bool| if negated { Typed::boolean(!value.expr) } else { value };
+        let negate =
+            |value: Typed, negated: bool| if negated { Typed::boolean(not(value.expr)) } else { value };
         let mut test = |operand, test: fn(Expr) -> Expr| Ok(Typed::boolean(test(self.condition(operand)?)));
         match written {
             A::IsTrue(operand) => test(operand, Expr::is_true),
@@ -59,7 +65,7 @@ impl Binder<'_> {
             A::IsNotFalse(operand) => test(operand, Expr::is_not_false),
             A::IsUnknown(operand) => test(operand, Expr::is_null),
             A::IsNotUnknown(operand) => test(operand, Expr::is_not_null),
-            A::UnaryOp { op: ast::UnaryOperator::Not, expr } => test(expr, std::ops::Not::not),
+            A::UnaryOp { op: ast::UnaryOperator::Not, expr } => test(expr, not),
             A::UnaryOp { op, expr } => self.unary(op, expr),
             A::Identifier(name) => self.name(std::slice::from_ref(name)),
             A::CompoundIdentifier(parts) => self.name(parts),

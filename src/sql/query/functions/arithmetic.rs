@@ -67,7 +67,7 @@ pub fn overflow(operation: impl std::fmt::Display, result: DataType) -> Failure 
 
 fn floats<T>(operator: Operator, left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef, ArrowError>
 where
-    T: ArrowPrimitiveType<Native: Into<f64>>,
+    T: ArrowPrimitiveType<Native: Into<f64> + From<f32>>,
 {
     let each = |a: T::Native, b: T::Native| {
         let result = match operator {
@@ -79,6 +79,8 @@ where
         };
         match result.into().is_infinite() && a.into().is_finite() && b.into().is_finite() {
             true => Err(ArrowError::ArithmeticOverflow(String::new())),
+            // The processor's own NaN is negative, which Arrow would sort first.
+            false if result.into().is_nan() => Ok(f32::NAN.into()),
             false => Ok(result),
         }
     };

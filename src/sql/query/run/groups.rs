@@ -70,7 +70,10 @@ impl Call {
     }
 
     fn for_groups(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        if self.function.groups_accumulator_supported() {
+        // DataFusion's fast MIN and MAX of floats go wrong beside a NaN.
+        let picks_floats = matches!(self.function.fun().name(), "min" | "max")
+            && self.function.field().data_type().is_floating();
+        if self.function.groups_accumulator_supported() && !picks_floats {
             return Ok(self.function.create_groups_accumulator()?);
         }
         let function = self.function.clone();

@@ -53,7 +53,11 @@ impl Planner<'_> {
         let merge = row_order::merge(&mut sides, &keys, self.amps);
         let copies =
             |side: &Step| side.rows * if side.place == Place::Duplicated { self.amps as f64 } else { 1.0 };
-        let build = usize::from(copies(&sides[1]) <= copies(&sides[0]));
+        // A streamed row stops at its first match, but a held one is tested against every row with its key.
+        let stops_early =
+            !residual.is_empty() && !matches!(kind, JoinType::Inner | JoinType::Left | JoinType::Full);
+        let bias = if stops_early { self.amps as f64 * 2.0 } else { 1.0 };
+        let build = usize::from(copies(&sides[1]) <= copies(&sides[0]) * bias);
         // Rows of the other side can be dropped early, unless they are wanted even without a match.
         let filters = merge.is_none()
             && kind != JoinType::Full
