@@ -32,7 +32,7 @@ pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
 pub use page::{
     BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Scaled, Selection, StringAt, Strings, Values, float_order,
-    float_ordinal,
+    float_ordinal, one_nan,
 };
 pub use record::{DeletedRange, Edit, Shared};
 pub use recovery::Recovery;

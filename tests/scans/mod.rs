@@ -1,40 +1,77 @@
-//! The fused scan against a plain reference: the same query over a subquery that it cannot see
-//! through, which leaves all the work to DataFusion's operators.
+//! The fused scan against a plain reference. Expressions are computed row by row, over a subquery that
+//! the scan cannot see through, and the test itself groups and aggregates them.
 
 mod random;
+mod reference;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use rand::prelude::*;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
+use self::random::Query;
+use self::reference::Row;
 use crate::support::{Daemon, copy_in, error, rows, run, value};
 
 const FENCED: &str = "(SELECT * FROM t ORDER BY id LIMIT 1000000000) AS t";
 
-/// The sorted rows, or the error's SQLSTATE.
-async fn outcome(client: &Client, sql: &str) -> Result<Vec<String>, String> {
-    let messages =
-        client.simple_query(sql).await.map_err(|error| match error.code().map(|code| code.code()) {
-            Some(code @ "22003") => code.to_owned(),
-            _ => panic!("{sql}: {error:?}"),
-        })?;
-    let line = |message| match message {
-        // The two zeros are equal, so either may stand for both.
-        SimpleQueryMessage::Row(row) => Some(
-            (0..row.len())
-                .map(|column| row.get(column).map_or("NULL", |text| if text == "-0" { "0" } else { text }))
-                .collect::<Vec<_>>()
-                .join("|"),
-        ),
+/// The rows, or `None` for a numeric overflow.
+async fn outcome(client: &Client, sql: &str) -> Option<Vec<Row>> {
+    let messages = match client.simple_query(sql).await {
+        Err(error) if error.code() == Some(&SqlState::NUMERIC_VALUE_OUT_OF_RANGE) => return None,
+        other => other.unwrap_or_else(|error| panic!("{sql}: {error:?}")),
+    };
+    // The two zeros are equal, so either may stand for both.
+    let cell = |text: &str| if text == "-0" { "0" } else { text }.to_owned();
+    let row = |message| match message {
+        SimpleQueryMessage::Row(row) => {
+            Some((0..row.len()).map(|column| row.get(column).map(cell)).collect())
+        }
         _ => None,
     };
-    let mut lines: Vec<_> = messages.into_iter().filter_map(line).collect();
-    lines.sort_unstable();
-    Ok(lines)
+    Some(messages.into_iter().filter_map(row).collect())
 }
 
-fn assert_same(found: &[String], expected: &[String], what: &str) {
+/// Checks a query, and returns whether it had an answer.
+async fn check(client: &Client, query: Query, seed: u64) -> bool {
+    let (sql, mut expected) = match query {
+        Query::Top { columns, filter, order } => {
+            let sql = |table| format!("SELECT {columns} FROM {table} {filter} {order}");
+            (sql("t"), outcome(client, &sql(FENCED)).await)
+        }
+        Query::Groups { keys, aggregates, filter } => {
+            let list = |last: &dyn Fn(&random::Aggregate) -> String| {
+                let all = keys.iter().cloned().chain(aggregates.iter().map(last));
+                all.enumerate()
+                    .map(|(place, item)| format!("{item} AS r{place}"))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            let places: Vec<_> = (1..=keys.len()).map(|place| place.to_string()).collect();
+            let grouping =
+                if keys.is_empty() { String::new() } else { format!("GROUP BY {}", places.join(", ")) };
+            let calls = list(&|call| format!("{}({})", call.function, call.argument));
+            let plain = format!("SELECT {} FROM {FENCED} {filter}", list(&random::Aggregate::printable));
+            let expected =
+                outcome(client, &plain).await.map(|rows| reference::aggregate(rows, keys.len(), &aggregates));
+            if expected == Some(None) {
+                return false;
+            }
+            (format!("SELECT {calls} FROM t {filter} {grouping}"), expected.flatten())
+        }
+    };
+    let mut found = outcome(client, &sql).await;
+    assert_eq!(found.is_some(), expected.is_some(), "only one overflows, with seed {seed}: {sql}");
+    let Some((found, expected)) = found.as_mut().zip(expected.as_mut()) else { return false };
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert_same(found, expected, &format!("seed {seed}: {sql}"));
+    true
+}
+
+fn assert_same<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str) {
     let difference = found.iter().zip(expected).find(|(found, expected)| found != expected);
     assert_eq!((difference, found.len()), (None, expected.len()), "{what}");
 }
@@ -66,34 +103,21 @@ async fn fill(client: &Client, rng: &mut StdRng, columns: &[random::Column]) {
     assert_same(&rows(client, "SELECT * FROM t ORDER BY id").await, &expected, "the stored rows");
 }
 
-/// `AMPDB_TEST_SEEDS` asks for more tables than the usual few.
+/// `AMPDB_TEST_SEEDS` asks for other tables than the usual `0..6`.
 #[tokio::test]
 async fn random_queries_agree_with_the_reference() {
     let daemon = Daemon::with_amps(2);
     let client = daemon.connect().await;
-    let seeds =
-        std::env::var("AMPDB_TEST_SEEDS").map_or(6, |seeds| seeds.parse().expect("a number of seeds"));
+    let asked = std::env::var("AMPDB_TEST_SEEDS").unwrap_or_else(|_| "0..6".into());
+    let (first, end) = asked.split_once("..").expect("a range of seeds");
     let (mut answered, mut overflowed) = (0, 0);
-    for seed in 0..seeds {
+    for seed in first.parse().expect("a seed")..end.parse().expect("a seed") {
         let rng = &mut StdRng::seed_from_u64(seed);
         let columns = random::columns(rng);
         fill(&client, rng, &columns).await;
         for _ in 0..50 {
-            let (select, rest) = random::Writer { rng, columns: &columns }.query();
-            let sql = format!("{select} FROM t {rest}");
-            match (
-                outcome(&client, &sql).await,
-                outcome(&client, &format!("{select} FROM {FENCED} {rest}")).await,
-            ) {
-                (Ok(found), Ok(expected)) => {
-                    assert_same(&found, &expected, &format!("seed {seed}: {sql}"));
-                    answered += 1;
-                }
-                (found, expected) => {
-                    assert_eq!(found.err(), expected.err(), "seed {seed}: {sql}");
-                    overflowed += 1;
-                }
-            }
+            let query = random::Writer { rng, columns: &columns }.query();
+            *if check(&client, query, seed).await { &mut answered } else { &mut overflowed } += 1;
         }
     }
     assert!(overflowed > 0 && answered > overflowed, "{answered} answers and {overflowed} overflows");

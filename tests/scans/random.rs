@@ -38,7 +38,7 @@ fn between(rng: &mut StdRng, (low, high): (i128, i128)) -> i128 {
     if rng.random_ratio(1, 50) { pick(rng, &[low, high]) } else { rng.random_range(low..=high) }
 }
 
-fn decimal(unscaled: i128, scale: usize) -> String {
+pub fn decimal(unscaled: i128, scale: usize) -> String {
     let digits = format!("{:01$}", unscaled.abs(), scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);
     format!("{}{whole}{}{fraction}", if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
@@ -64,8 +64,8 @@ impl Column {
                 )
             }
             Kind::Float => {
-                // Quarters add up exactly in any order.
-                let (span, special) = (pick(rng, &[3, 2000]), pick(rng, &[0, 0, 1]));
+                // Binary fractions add up exactly in any order. Quarters are stored as decimals.
+                let (span, special) = (pick(rng, &[3, 2000]), pick(rng, &[0, 0, 1, 1, 1000]));
                 let draw = move |rng: &mut StdRng| match rng.random_ratio(special, 5000) {
                     true => pick(rng, &["NaN", "Infinity", "-0"]).into(),
                     false => (f64::from(rng.random_range(-span..=span)) / 4.0).to_string(),
@@ -116,6 +116,28 @@ pub fn columns(rng: &mut StdRng) -> Vec<Column> {
     kinds.into_iter().enumerate().map(|(i, kind)| Column::new(rng, format!("c{i}"), kind)).collect()
 }
 
+pub struct Aggregate {
+    pub function: &'static str,
+    pub argument: String,
+    pub kind: Kind,
+}
+
+impl Aggregate {
+    /// Its argument. A REAL is printed with too few digits to be added up as a FLOAT.
+    pub fn printable(&self) -> String {
+        match (self.function, self.kind) {
+            ("SUM", Kind::Float) => format!("CAST({} AS FLOAT)", self.argument),
+            _ => self.argument.clone(),
+        }
+    }
+}
+
+/// A query's parts. `filter` is a WHERE clause or nothing.
+pub enum Query {
+    Top { columns: String, filter: String, order: String },
+    Groups { keys: Vec<String>, aggregates: Vec<Aggregate>, filter: String },
+}
+
 /// Writes queries over a table called `t`.
 pub struct Writer<'a> {
     pub rng: &'a mut StdRng,
@@ -147,10 +169,10 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn any_number(&mut self) -> String {
+    fn any_number(&mut self) -> (String, Kind) {
         let kinds = pick(self.rng, &[&[Kind::Integer][..], &[Kind::Integer, Kind::Decimal], &[Kind::Float]]);
         let depth = pick(self.rng, &[0, 0, 1, 1, 2]);
-        self.number(kinds, depth)
+        (self.number(kinds, depth), kinds[0])
     }
 
     /// A condition that cannot fail.
@@ -211,36 +233,29 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn aggregate(&mut self) -> String {
-        match self.rng.random_range(0..8) {
-            0 => "COUNT(*)".into(),
-            1 => format!("COUNT({})", self.name(&[])),
-            2 => format!("{}({})", pick(self.rng, &["MIN", "MAX"]), self.name(&[])),
-            3 => format!("{}({})", pick(self.rng, &["MIN", "MAX"]), self.any_number()),
-            4 => format!("AVG({})", self.name(&[Kind::Integer, Kind::Decimal])),
-            _ => format!("SUM({})", self.any_number()),
-        }
+    fn aggregate(&mut self) -> Aggregate {
+        let (column, extreme) = (self.column(&[]), pick(self.rng, &["MIN", "MAX"]));
+        let (function, (argument, kind)) = match self.rng.random_range(0..8) {
+            0 => ("COUNT", ("1".into(), Kind::Integer)),
+            1 => ("COUNT", (column.name.clone(), column.kind)),
+            2 | 3 => (extreme, (column.name.clone(), column.kind)),
+            4 => (extreme, self.any_number()),
+            _ => ("SUM", self.any_number()),
+        };
+        Aggregate { function, argument, kind }
     }
 
-    /// A query, in two parts to put the table between.
-    pub fn query(&mut self) -> (String, String) {
+    pub fn query(&mut self) -> Query {
         let filter =
             if self.rng.random_bool(0.7) { format!("WHERE {}", self.predicate(2)) } else { String::new() };
         if self.rng.random_ratio(1, 6) {
             let (key, count) = (self.key(), pick(self.rng, &[1, 10, 500]));
-            let order = pick(self.rng, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
-            return (
-                format!("SELECT id, {}", self.name(&[])),
-                format!("{filter} ORDER BY {key} {order}, id LIMIT {count}"),
-            );
+            let direction = pick(self.rng, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]);
+            let order = format!("ORDER BY {key} {direction}, id LIMIT {count}");
+            return Query::Top { columns: format!("id, {}", self.name(&[])), filter, order };
         }
-        let keys: Vec<_> =
-            (0..pick(self.rng, &[0, 0, 1, 1, 1, 2, 3])).map(|i| format!("{} AS k{i}", self.key())).collect();
-        let aggregates: Vec<_> =
-            (0..pick(self.rng, &[1, 2, 3])).map(|i| format!("{} AS a{i}", self.aggregate())).collect();
-        let places: Vec<_> = (1..=keys.len()).map(|place| place.to_string()).collect();
-        let grouping =
-            if keys.is_empty() { String::new() } else { format!("GROUP BY {}", places.join(", ")) };
-        (format!("SELECT {}", [keys, aggregates].concat().join(", ")), format!("{filter} {grouping}"))
+        let keys = (0..pick(self.rng, &[0, 0, 1, 1, 1, 2, 3])).map(|_| self.key()).collect();
+        let aggregates = (0..pick(self.rng, &[1, 2, 3])).map(|_| self.aggregate()).collect();
+        Query::Groups { keys, aggregates, filter }
     }
 }

@@ -40,6 +40,12 @@ impl Cutoff {
     }
 
     pub fn apply(&mut self, program: &Program, selection: &mut Selection) -> Result<()> {
+        if let Some(contenders) = self.stored_contenders(program, selection) {
+            selection.keep(contenders);
+            if selection.count() == 0 {
+                return Ok(());
+            }
+        }
         selection.compact_below(32);
         let keys = match program.evaluate(self.key, selection) {
             Some(keys) => keys,
@@ -70,6 +76,15 @@ impl Cutoff {
             selection.keep(contenders(self.limit()));
         }
         Ok(())
+    }
+
+    /// Rules rows out by their page's bounds or encoded values, if the key is a column.
+    fn stored_contenders(&self, program: &Program, selection: &Selection) -> Option<Mask> {
+        let (column, limit) = (program.as_column(self.key)?, self.limit());
+        let range = if self.options.descending { !limit..=i64::MAX } else { i64::MIN..=limit };
+        let within = selection.stored(column)?.within(&range, selection.rows())?;
+        // NULLs are left for the ranks to judge.
+        Some(selection.validity(column).map_or(within.clone(), |valid| within.or(&valid.not())))
     }
 
     fn limit(&self) -> i64 {

@@ -135,11 +135,11 @@ impl Encoder {
                 }
             }
             Slice::F32(_) => {
-                gather!(sources, picks, self.ints, F32, |real: f32| i64::from(real.to_bits()));
+                gather!(sources, picks, self.ints, F32, |real: f32| i64::from(if real.is_nan() { f32::NAN } else { real }.to_bits()));
                 return self.plain_floats(Encoding::Reals, |bits| f32::from_bits(bits as u32).into());
             }
             Slice::F64(_) => {
-                gather!(sources, picks, self.ints, F64, |float: f64| float.to_bits() as i64);
+                gather!(sources, picks, self.ints, F64, |float: f64| floats::one_nan(float).to_bits() as i64);
                 return match floats::pack_scaled(&self.ints, &mut self.scaled, &mut self.stored) {
                     None => self.plain_floats(Encoding::Floats, |bits| f64::from_bits(bits as u64)),
                     bounds => self.finish(picks.len(), bounds),
@@ -176,7 +176,7 @@ impl Encoder {
             // Without a sign bit, floats sort as their bits do.
             let signed = float(least).is_sign_negative() || float(greatest).is_sign_negative();
             let ends = [least, greatest];
-            floats::bounds(if signed || float(greatest).is_nan() { &self.ints } else { &ends }, float)
+            floats::bounds(if signed { &self.ints } else { &ends }, float)
         });
         self.finish(self.ints.len(), bounds)
     }

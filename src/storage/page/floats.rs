@@ -52,10 +52,16 @@ pub fn float_order(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
+/// NaNs differ in their bits, and those with a sign would sort first. In SQL there is one, and it is last.
+#[inline(always)]
+pub fn one_nan(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value }
+}
+
 /// [`float_order`], with the two zeros equal as they are in SQL.
 #[inline(always)]
 pub fn float_ordinal(value: f64) -> i64 {
-    float_order(if value == 0.0 { 0 } else { value.to_bits() as i64 })
+    float_order(if value == 0.0 { 0 } else { one_nan(value).to_bits() as i64 })
 }
 
 /// The least and greatest ordinal of some floats.

@@ -15,7 +15,7 @@ pub use chunk::{Chunk, Strings, Values};
 pub use decode::Selection;
 pub use encode::Pick;
 pub(crate) use encode::{Encoder, Sources};
-pub use floats::{Scaled, float_order, float_ordinal};
+pub use floats::{Scaled, float_order, float_ordinal, one_nan};
 pub use packed::{BLOCK, Packed};
 pub use text::StringAt;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ampdb_rows::{Code, Error, Result};
+use ampdb_storage::one_nan;
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type};
@@ -235,7 +236,7 @@ impl Totals {
             (Function::Max, _) => to_array(result, entries(&self.max, &groups, 0).map(|value| !value), nulls)
                 .map_err(error_of)?,
             (Function::Sum, DataType::Float64) => {
-                Arc::new(Float64Array::new(entries(&self.floats, &groups, 0.0).collect(), nulls))
+                Arc::new(Float64Array::new(entries(&self.floats, &groups, 0.0).map(one_nan).collect(), nulls))
             }
             (Function::Sum, DataType::Int64) if exact().all(|sum| i64::try_from(sum).is_ok()) => {
                 Arc::new(Int64Array::new(exact().map(|sum| sum as i64).collect(), nulls))
