@@ -17,6 +17,7 @@ mod simulation;
 mod stream;
 mod sync;
 mod threads;
+mod watchdog;
 
 pub use call::{Answer, Reply, ask, broadcast, call, reply};
 pub use executor::{Priority, at_priority, halt, sleep, spawn, yield_if_needed, yield_now};

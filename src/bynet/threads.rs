@@ -4,13 +4,13 @@ use std::{
     io,
     os::fd::OwnedFd,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
 use crossbeam_utils::Backoff;
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle, io::PollableFd};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -20,18 +20,23 @@ use crate::{
     node::{Link, Message, Node, Wiring, wire, with_node},
     probe::probe,
     spawn,
+    watchdog::{Watch, Watchdog},
 };
 
 /// DataFusion and the parser recurse on deep expressions.
 const STACK_BYTES: usize = 32 << 20;
 /// How long a queue runs when nothing wakes a more urgent one.
 const TIME_SLICE: Duration = Duration::from_millis(2);
+/// The slice of an AMP's first task, which must not run out before the watchdog can reach the AMP.
+const FIRST_SLICE: Duration = Duration::from_secs(3600);
 
 /// The running nodes, as seen from any other thread.
 pub struct Bynet {
     amps: usize,
     links: Mutex<Vec<Link>>,
     threads: Vec<JoinHandle<()>>,
+    watchdog: Arc<Watchdog>,
+    watchdog_thread: thread::Thread,
 }
 
 /// The cores that this process may run on.
@@ -46,16 +51,22 @@ impl Bynet {
         probe()?;
         let cores = available_cores();
         let (wirings, links) = wire(amps, amps + usize::from(gatekeeper));
-        let mut bynet = Self { amps, links: Mutex::new(links), threads: Vec::new() };
+        let watchdog = Watchdog::new(amps);
+        let watching = watchdog.clone();
+        let spawned = thread::Builder::new().name("watchdog".into()).spawn(move || watching.run());
+        let watchdog_thread = spawned.map_err(StartError::Thread)?.thread().clone();
+        let mut bynet =
+            Self { amps, links: Mutex::new(links), threads: Vec::new(), watchdog, watchdog_thread };
         let (started, starts) = mpsc::channel();
         for (number, wiring) in wirings.into_iter().enumerate() {
             let (core, spare_core, started) =
                 (cores[number % cores.len()], cores.get(amps).copied(), started.clone());
+            let watch = bynet.watchdog.watch(number);
             let name = if number < amps { format!("amp-{number}") } else { "gatekeeper".into() };
             let thread = thread::Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn(move || {
                 let run = || {
                     if number < amps {
-                        run_amp(wiring, core, started)
+                        run_amp(wiring, core, watch, started)
                     } else {
                         run_gatekeeper(wiring, spare_core)
                     }
@@ -105,31 +116,32 @@ impl Drop for Bynet {
             self.post(node, Box::new(|| with_node(|node| node.stopped.set(true))));
         }
         self.threads.drain(..).for_each(|thread| thread.join().expect("a node's panic stops the process"));
+        self.watchdog.stop();
+        self.watchdog_thread.unpark();
     }
 }
 
-fn run_amp(wiring: Wiring, core: usize, started: mpsc::Sender<io::Result<()>>) {
+fn run_amp(wiring: Wiring, core: usize, watch: Watch, started: mpsc::Sender<io::Result<()>>) {
     // Files use a ring and buffers of their own, so glommio needs next to no I/O memory.
-    let builder = LocalExecutorBuilder::new(Placement::Fixed(core)).io_memory(0).preempt_timer(TIME_SLICE);
+    let builder = LocalExecutorBuilder::new(Placement::Fixed(core)).io_memory(0).preempt_timer(FIRST_SLICE);
     let executor = match builder.make() {
         Ok(executor) => executor,
         Err(cause) => return drop(started.send(Err(cause.into()))),
     };
     executor.run(async {
-        let queue = |shares, latency, name| {
-            glommio::executor().create_task_queue(Shares::Static(shares), latency, name)
+        watch.enlist().await;
+        let queue = |shares, name| {
+            glommio::executor().create_task_queue(Shares::Static(shares), Latency::Matters(TIME_SLICE), name)
         };
-        let queues = [
-            queue(1000, Latency::Matters(TIME_SLICE), "latency"),
-            queue(400, Latency::NotImportant, "query"),
-            queue(20, Latency::NotImportant, "background"),
-        ];
-        let node = Node::new(wiring, Glommio { queues });
+        let queues = [queue(1000, "latency"), queue(400, "query"), queue(20, "background")];
+        let node = Node::new(wiring, Glommio { queues, watch: watch.clone() });
         node.enter();
         started.send(Ok(())).ok();
         // Unfinished tasks are left as they are: the kernel may still be using their buffers.
         std::mem::forget(node.clone());
-        glommio::spawn_local_into(node.run_mailbox(), queues[0]).expect("the queue exists").await;
+        glommio::spawn_local_into(watch.over(Box::pin(node.run_mailbox())), queues[0])
+            .expect("the queue exists")
+            .await;
     });
     std::mem::forget(executor);
 }
@@ -148,15 +160,20 @@ fn run_gatekeeper(wiring: Wiring, core: Option<usize>) {
 
 struct Glommio {
     queues: [TaskQueueHandle; 3],
+    watch: Watch,
 }
 
 impl Executor for Glommio {
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>) {
-        glommio::spawn_local_into(task, self.queues[priority as usize]).expect("the queue exists").detach();
+        glommio::spawn_local_into(self.watch.over(task), self.queues[priority as usize])
+            .expect("the queue exists")
+            .detach();
     }
 
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
-        glommio::timer::sleep(time).boxed_local()
+        // glommio enters a timer once more at every poll, and each entry slows the executor until the time
+        // is up. In a set, it is polled only when it has fired.
+        FuturesUnordered::from_iter([glommio::timer::sleep(time)]).collect().boxed_local()
     }
 
     fn should_yield(&self) -> bool {
@@ -198,7 +215,7 @@ impl Readiness {
 mod tests {
     use std::{cell::Cell, cmp::Ordering, convert::Infallible, rc::Rc};
 
-    use futures::{StreamExt, TryStreamExt};
+    use futures::TryStreamExt;
 
     use super::*;
     use crate::{Sorted, ask, broadcast, here, install, local, merge, send, stream};

@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 
 use crate::support::{Daemon, PASSWORD, Raw, ampdb, run, scratch, value};
 
@@ -83,6 +84,23 @@ async fn sigterm_rolls_back_what_outlasts_the_drain() {
     assert_eq!(busy.replies(), "E 57P01, closed");
     daemon.restart();
     assert_eq!(value(&daemon.connect().await, "SELECT COUNT(*) FROM t").await, "0");
+}
+
+#[test]
+fn a_daemon_that_keeps_losing_its_cores_goes_on_answering() {
+    let daemon = Daemon::start();
+    let (mut raw, pid) = (Raw::log_in(&daemon), Pid::from_raw(daemon.pid() as i32).unwrap());
+    std::thread::scope(|scope| {
+        let pauses = scope.spawn(|| {
+            for signal in [Signal::STOP, Signal::CONT].repeat(250) {
+                kill_process(pid, signal).unwrap();
+                std::thread::sleep(Duration::from_millis(3));
+            }
+        });
+        while !pauses.is_finished() {
+            assert_eq!(raw.query("").replies(), "I, Z I");
+        }
+    });
 }
 
 #[test]
