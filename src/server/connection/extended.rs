@@ -122,7 +122,17 @@ impl Connection {
     pub(super) fn describe(&mut self, body: Range<usize>) -> Result<()> {
         let out = &mut self.wire.output;
         let shape = match Target::decode(&self.wire.input[body])? {
-            Target::Portal(name) => self.portals.get(name)?.shape.clone(),
+            Target::Portal(name) => match self.portals.get(name) {
+                Ok(portal) => portal.shape.clone(),
+                Err(missing) => {
+                    backend::row_description(
+                        out,
+                        self.session.cursor_columns(name).ok_or(missing)?,
+                        &Formats::Text,
+                    );
+                    return Ok(());
+                }
+            },
             Target::Statement(name) => {
                 let statement = self.statements.get(name)?;
                 backend::parameter_description(out, &statement.parameter_oids());

@@ -106,7 +106,7 @@ impl Connection {
                 if sent == limit {
                     Ok(Some(Remainder::Stream(stream)))
                 } else {
-                    self.complete(format_args!("SELECT {sent}"))
+                    self.complete(format_args!("{} {sent}", shape.prepared.verb()))
                 }
             }
         }
