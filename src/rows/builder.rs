@@ -1,11 +1,18 @@
 //! Collects values into an Arrow array.
 
+use std::{ops::Range, sync::Arc};
+
 use arrow::{
-    array::{ArrayData, ArrayRef, BooleanBufferBuilder, NullBufferBuilder, make_array},
-    buffer::Buffer,
+    array::{
+        ArrayData, ArrayRef, BinaryArray, BooleanBufferBuilder, NullBufferBuilder, StringArray, make_array,
+    },
+    buffer::{Buffer, OffsetBuffer},
 };
 
-use crate::{DataType, Value};
+use crate::{DataType, Value, convert::max_length};
+
+/// Texts up to this length are copied with what follows them, which needs no call and no branch.
+const SHORT_TEXT_BYTES: usize = 32;
 
 pub struct ColumnBuilder {
     data_type: DataType,
@@ -48,6 +55,11 @@ impl Values {
     }
 }
 
+#[inline]
+fn offset(data: &[u8]) -> i32 {
+    i32::try_from(data.len()).expect("a batch holds under 2 GiB in a column")
+}
+
 impl ColumnBuilder {
     pub fn new(data_type: DataType, capacity: usize) -> Self {
         Self { data_type, nulls: NullBufferBuilder::new(capacity), values: Values::new(data_type, capacity) }
@@ -74,9 +86,68 @@ impl ColumnBuilder {
             Values::F64(values) => values.push(float),
             Values::Bytes { offsets, data } => {
                 data.extend_from_slice(bytes);
-                offsets.push(i32::try_from(data.len()).expect("a batch holds under 2 GiB in a column"));
+                offsets.push(offset(data));
             }
         }
+    }
+
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    /// Adds physical values up to the first that is out of the type's range, and gives their number.
+    #[inline]
+    pub fn extend_ints(&mut self, ints: impl Iterator<Item = i64>) -> usize {
+        fn extend<T>(values: &mut Vec<T>, more: impl Iterator<Item = T>) -> usize {
+            let before = values.len();
+            more.for_each(|value| values.push(value));
+            values.len() - before
+        }
+        let Some(range) = self.data_type.range() else { return 0 };
+        let [least, most] =
+            [*range.start(), *range.end()].map(|end| end.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
+        let ints = ints.take_while(|int| (least..=most).contains(int));
+        let count = match &mut self.values {
+            Values::I8(values) => extend(values, ints.map(|int| int as i8)),
+            Values::I16(values) => extend(values, ints.map(|int| int as i16)),
+            Values::I32(values) => extend(values, ints.map(|int| int as i32)),
+            Values::I64(values) => extend(values, ints),
+            Values::I128(values) => extend(values, ints.map(i128::from)),
+            _ => 0,
+        };
+        self.nulls.append_n_non_nulls(count);
+        count
+    }
+
+    /// Adds fields of `bytes` for as long as they plainly fit a text type, and gives their number.
+    #[inline]
+    pub fn extend_text(&mut self, bytes: &[u8], fields: impl Iterator<Item = Range<usize>>) -> usize {
+        let Values::Bytes { offsets, data } = &mut self.values else { return 0 };
+        let (longest, padded) = (max_length(self.data_type), matches!(self.data_type, DataType::Char(_)));
+        let (first_offset, first_byte) = (offsets.len(), data.len());
+        for field in fields {
+            let mut text = &bytes[field.clone()];
+            while padded && let [rest @ .., b' '] = text {
+                text = rest;
+            }
+            // With no field starting inside a character, one check of all their bytes covers each.
+            if text.len() > longest || text.first().is_some_and(|byte| byte & 0xc0 == 0x80) {
+                break;
+            }
+            let end = data.len() + text.len();
+            match bytes[field.start..].first_chunk::<SHORT_TEXT_BYTES>() {
+                Some(short) if text.len() <= SHORT_TEXT_BYTES => data.extend_from_slice(short),
+                _ => data.extend_from_slice(text),
+            }
+            data.truncate(end);
+            offsets.push(offset(data));
+        }
+        if let Err(flaw) = simdutf8::compat::from_utf8(&data[first_byte..]) {
+            offsets.truncate(offsets.partition_point(|&end| end as usize <= first_byte + flaw.valid_up_to()));
+            data.truncate(offsets[offsets.len() - 1] as usize);
+        }
+        self.nulls.append_n_non_nulls(offsets.len() - first_offset);
+        offsets.len() - first_offset
     }
 
     /// The array of all the values pushed since the last call.
@@ -91,7 +162,15 @@ impl ColumnBuilder {
             Values::I128(values) => vec![Buffer::from_vec(values)],
             Values::F32(values) => vec![Buffer::from_vec(values)],
             Values::F64(values) => vec![Buffer::from_vec(values)],
-            Values::Bytes { offsets, data } => vec![Buffer::from_vec(offsets), Buffer::from_vec(data)],
+            Values::Bytes { offsets, data } => {
+                // These check their values several times as fast as `ArrayData` does.
+                let (offsets, data, nulls) =
+                    (OffsetBuffer::new(offsets.into()), Buffer::from_vec(data), self.nulls.finish());
+                return match self.data_type.is_text() {
+                    true => Arc::new(StringArray::new(offsets, data, nulls)),
+                    false => Arc::new(BinaryArray::new(offsets, data, nulls)),
+                };
+            }
         };
         let data = ArrayData::builder(self.data_type.arrow()).len(rows).buffers(buffers);
         make_array(data.nulls(self.nulls.finish()).build().expect("the values fit the type"))

@@ -176,7 +176,7 @@ pub(crate) fn fit_int(int: i128, to: DataType) -> Result<Value<'static>, Misfit>
     to.range().filter(|range| range.contains(&int)).map(|_| Value::Int(int)).ok_or(Misfit::Range)
 }
 
-fn max_length(data_type: DataType) -> usize {
+pub(crate) fn max_length(data_type: DataType) -> usize {
     use DataType as T;
     match data_type {
         T::Char(length) | T::Varchar(length) | T::Byte(length) | T::Varbyte(length) => length as usize,

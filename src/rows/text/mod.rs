@@ -2,8 +2,10 @@
 
 mod number;
 mod time;
+mod usual;
 
 pub(crate) use number::read_number;
+pub use usual::parse_usual;
 
 use crate::{
     DataType, Result, Rounding, Value,

@@ -1,6 +1,8 @@
 //! A chunk of whole rows to arrays. A few hundred rows at a time are split into fields, and then
 //! parsed one column after another, so that each inner loop sees one type.
 
+use std::ops::Range;
+
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::{Code, Column, ColumnBuilder, DataType, Error, Result, Rounding, Value, text};
 use ampdb_sql::{CopyFormat, CopyOptions};
@@ -25,6 +27,12 @@ impl Field {
 
     pub fn new(start: usize, end: usize) -> Field {
         Field { start: start as u32, end: end as u32 }
+    }
+
+    /// `None` for NULL.
+    #[inline]
+    fn range(self) -> Option<Range<usize>> {
+        (self.start <= self.end).then_some(self.start as usize..self.end as usize)
     }
 }
 
@@ -73,7 +81,7 @@ impl Parser {
     /// Escapes are undone in place.
     pub async fn parse(&self, chunk: &mut [u8], first: bool, last: bool) -> Parsed {
         if self.options.format == CopyFormat::Binary {
-            return self.parse_rows(Tuples::new(chunk, last), binary::read).await;
+            return self.parse_rows(Tuples::new(chunk, last)).await;
         }
         let mut lines = Lines::new(chunk, &self.options, last);
         if first
@@ -82,10 +90,10 @@ impl Parser {
         {
             return Parsed { lines: 0, arrays: Err(error) };
         }
-        self.parse_rows(lines, text::parse).await
+        self.parse_rows(lines).await
     }
 
-    async fn parse_rows(&self, mut splitter: impl Splitter, read: impl Read) -> Parsed {
+    async fn parse_rows(&self, mut splitter: impl Splitter) -> Parsed {
         let width = self.columns.len();
         let mut builders = Vec::new();
         let (mut fields, mut first_lines, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
@@ -106,9 +114,9 @@ impl Parser {
                     .extend(self.columns.iter().map(|column| ColumnBuilder::new(column.data_type, capacity)));
             }
             for (index, (column, builder)) in self.columns.iter().zip(&mut builders).enumerate() {
-                let fields = fields.chunks_exact(width).take(rows).map(|row| row[index]);
+                let fields = &fields[..rows * width];
                 if let Err((row, error)) =
-                    parse_column(fields, splitter.bytes(), column, builder, &mut scratch, read)
+                    self.parse_column(fields, index, splitter.bytes(), builder, &mut scratch)
                 {
                     // Later columns are still tried on the rows before it, to find the first error.
                     (rows, fault) = (row, Some(error.with_context(format_args!("column {}", column.name))));
@@ -124,29 +132,35 @@ impl Parser {
             arrays: Ok(builders.iter_mut().map(ColumnBuilder::finish).collect()),
         }
     }
-}
 
-trait Read: Copy + for<'a> Fn(&'a [u8], DataType, Rounding, &'a mut Vec<u8>) -> Result<Value<'a>> {}
-impl<F: Copy + for<'a> Fn(&'a [u8], DataType, Rounding, &'a mut Vec<u8>) -> Result<Value<'a>>> Read for F {}
-
-fn parse_column(
-    fields: impl Iterator<Item = Field>,
-    bytes: &[u8],
-    column: &Column,
-    builder: &mut ColumnBuilder,
-    scratch: &mut Vec<u8>,
-    read: impl Read,
-) -> Result<(), (usize, Error)> {
-    let data_type = column.data_type;
-    for (row, field) in fields.enumerate() {
-        if field != Field::NULL {
-            let bytes = &bytes[field.start as usize..field.end as usize];
-            builder.push(read(bytes, data_type, Rounding::Refuse, scratch).map_err(|error| (row, error))?);
-        } else if column.nullable {
-            builder.push(Value::Null);
-        } else {
-            return Err((row, Error::new(Code::NotNull, "cannot place a NULL in a NOT NULL column")));
+    /// An error comes with its row.
+    fn parse_column(
+        &self,
+        rows: &[Field],
+        index: usize,
+        bytes: &[u8],
+        builder: &mut ColumnBuilder,
+        scratch: &mut Vec<u8>,
+    ) -> Result<(), (usize, Error)> {
+        let (column, width) = (&self.columns[index], self.columns.len());
+        let in_binary = self.options.format == CopyFormat::Binary;
+        let mut row = 0;
+        loop {
+            let fields =
+                rows[row * width..].iter().skip(index).step_by(width).map_while(|field| field.range());
+            row += match in_binary {
+                true => binary::read_usual(bytes, fields, builder),
+                false => text::parse_usual(bytes, fields, builder),
+            };
+            let Some(field) = rows.get(row * width + index) else { return Ok(()) };
+            let value = match field.range().map(|field| &bytes[field]) {
+                Some(bytes) if in_binary => binary::read(bytes, column.data_type, Rounding::Refuse, scratch),
+                Some(bytes) => text::parse(bytes, column.data_type, Rounding::Refuse, scratch),
+                None if column.nullable => Ok(Value::Null),
+                None => Err(Error::new(Code::NotNull, "cannot place a NULL in a NOT NULL column")),
+            };
+            builder.push(value.map_err(|error| (row, error))?);
+            row += 1;
         }
     }
-    Ok(())
 }

@@ -1,6 +1,10 @@
 //! Values in PostgreSQL's binary forms.
 
-use ampdb_rows::{Code, DataType, Error, MAX_DECIMAL_DIGITS, Result, Rounding, Value, convert};
+use std::ops::Range;
+
+use ampdb_rows::{
+    Code, ColumnBuilder, DataType, Error, MAX_DECIMAL_DIGITS, Result, Rounding, Value, convert,
+};
 
 /// PostgreSQL counts from 2000-01-01, and ampdb from 1970-01-01.
 const EPOCH_DAYS: i64 = 10_957;
@@ -40,6 +44,25 @@ pub fn read<'a>(
         }
     };
     convert::value(value, from, to, rounding, scratch)
+}
+
+/// Adds what `read` would give for the leading fields of `bytes`, for the types that need no more than
+/// a check of their range. Gives their number.
+#[inline]
+pub fn read_usual(bytes: &[u8], fields: impl Iterator<Item = Range<usize>>, to: &mut ColumnBuilder) -> usize {
+    use DataType as T;
+    let int4 = |field: Range<usize>| Some(i64::from(i32::from_be_bytes(bytes[field].try_into().ok()?)));
+    let int8 = |field: Range<usize>| Some(i64::from_be_bytes(bytes[field].try_into().ok()?));
+    match to.data_type() {
+        T::Char(_) | T::Varchar(_) | T::Text => to.extend_text(bytes, fields),
+        T::Integer => to.extend_ints(fields.map_while(int4)),
+        T::BigInt => to.extend_ints(fields.map_while(int8)),
+        T::Date => to.extend_ints(fields.map_while(|field| Some(int4(field)? + EPOCH_DAYS))),
+        T::Timestamp(6) | T::TimestampTz(6) => {
+            to.extend_ints(fields.map_while(|field| int8(field)?.checked_add(EPOCH_MICROS)))
+        }
+        _ => 0,
+    }
 }
 
 #[cold]
