@@ -28,8 +28,9 @@ pub(crate) const SYSTEM: &str = "system";
 /// Its name while the AMPs' first files are being made.
 const UNFINISHED: &str = "system.new";
 
+/// What the engine runs on: a real directory, or a simulated disk.
 #[derive(Clone)]
-pub(crate) struct Setup {
+pub struct Setup {
     /// Called on each AMP.
     pub disk: Arc<dyn Fn() -> Result<Rc<dyn Disk>> + Send + Sync>,
     pub placement: Placement,
@@ -87,7 +88,7 @@ where
 }
 
 /// Run on AMP 0.
-pub(crate) async fn boot(setup: Setup) -> Result<()> {
+pub async fn boot(setup: Setup) -> Result<()> {
     let make_disk = setup.disk.clone();
     on_all(async move || {
         bynet::install(Rc::new(Starting { disk: Some(make_disk()?).into(), ..Starting::default() }));

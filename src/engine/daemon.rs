@@ -99,7 +99,8 @@ impl Engine {
     }
 }
 
-pub(crate) async fn checkpoint() -> Result<()> {
+/// Has every AMP write its manifest.
+pub async fn checkpoint() -> Result<()> {
     Ok(broadcast(Priority::Query, async || amp().store.checkpoint().await)
         .await
         .into_iter()

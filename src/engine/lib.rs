@@ -23,8 +23,9 @@ pub use ampdb_storage::{
     BLOCK, Chunk, Edit, Memory, PAGE_ROWS, Packed, Page, PageBounds, PageFilter, Reservation, Scan, ScanSpec,
     Selection, Strings, Values,
 };
+pub use boot::{Setup, boot};
 pub use catalog::{Catalog, DATABASE};
-pub use daemon::{Engine, Options};
+pub use daemon::{Engine, Options, checkpoint};
 pub use keys::{Conflict, Resolve};
 pub use load::{Load, LoadCounts, LoadWriter};
 pub use locking::{LockInfo, Wait, locks};

@@ -1,0 +1,9 @@
+//! The real engine on a simulated disk, clock and BYNET, against a model in memory.
+//!
+//! A seed decides everything, and a failure prints it. `docs/reliability.md` says how to run more.
+
+mod client;
+mod crashes;
+mod machine;
+mod model;
+mod statements;
