@@ -140,21 +140,22 @@ impl Drop for Simulation {
         if std::thread::panicking() {
             return;
         }
-        let drop_tasks = || {
+        // Whatever is dropped may spawn tasks or send messages on its way out.
+        let drop_all = || loop {
             while let Some((_, task)) = { self.world.tasks.borrow_mut().pop_first() } {
                 self.nodes[task.node].enter();
                 drop(task);
             }
+            if !self.nodes.iter().any(|node| node.discard_messages()) {
+                break;
+            }
         };
-        drop_tasks();
+        drop_all();
         for node in &self.nodes {
             node.enter();
             node.clear();
         }
-        drop_tasks();
-        // Undelivered messages go last, and whatever they send on their way out goes after them.
-        while self.nodes.iter().any(|node| node.discard_messages()) {}
-        drop_tasks();
+        drop_all();
     }
 }
 

@@ -1,13 +1,18 @@
 //! The `ampdb` command: one file for each subcommand.
 
+mod backup;
 mod bench;
+mod check;
 mod connect;
+mod destination;
 mod export;
 mod formats;
 mod interrupt;
 mod load;
 mod manual;
 mod parallel;
+mod reconfig;
+mod restore;
 mod serve;
 mod sql;
 
@@ -38,6 +43,14 @@ enum Command {
     Export(export::Args),
     /// Put load on a daemon, check its answers, and report throughput and latency.
     Bench(Box<bench::Args>),
+    /// Verify every checksum, Row ID and unique key of a stopped daemon's data, or of a backup.
+    Check(check::Args),
+    /// Copy a database as of one moment, while writes go on.
+    Backup(backup::Args),
+    /// Make a data directory from a backup, and verify it.
+    Restore(restore::Args),
+    /// Change the number of AMPs of a stopped daemon's data.
+    Reconfig(reconfig::Args),
     /// Print a shell's completion script.
     Completions(manual::CompletionsArgs),
     /// Write the man pages into a directory.
@@ -52,6 +65,10 @@ fn run() -> anyhow::Result<()> {
         Command::Load(args) => load::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Backup(args) => backup::run(&args),
+        Command::Restore(args) => restore::run(&args),
+        Command::Reconfig(args) => reconfig::run(&args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     }

@@ -19,14 +19,10 @@ use ampdb_storage::{
 use crate::{
     Catalog, DATABASE,
     amp::{Amp, System},
+    layout::{SYSTEM, SystemFile, UNFINISHED, is_amp_directory},
     locking::LockSite,
     numbers::NUMBERS,
 };
-
-/// Holds the database's identity and its hash map. A directory is a database once it has this file.
-pub(crate) const SYSTEM: &str = "system";
-/// Its name while the AMPs' first files are being made.
-const UNFINISHED: &str = "system.new";
 
 /// What the engine runs on: a real directory, or a simulated disk.
 #[derive(Clone)]
@@ -41,31 +37,22 @@ pub struct Setup {
     pub identity: u64,
 }
 
-pub(crate) struct SystemFile {
-    identity: u64,
-    pub buckets: BucketMap,
-}
-
-impl SystemFile {
-    fn encode(&self) -> Vec<u8> {
-        self.identity
-            .to_le_bytes()
-            .into_iter()
-            .chain(self.buckets.owners().iter().flat_map(|amp| amp.to_le_bytes()))
-            .collect()
-    }
-
-    pub(crate) fn decode(body: &[u8]) -> Option<Self> {
-        let (identity, owners) = body.split_first_chunk()?;
-        let owners = owners.as_chunks().0.iter().map(|&amp| u16::from_le_bytes(amp)).collect();
-        Some(Self { identity: u64::from_le_bytes(*identity), buckets: BucketMap::from_owners(owners)? })
+impl Setup {
+    /// The first step, on every AMP.
+    pub(crate) async fn connect_disks(&self) -> Result<()> {
+        let make_disk = self.disk.clone();
+        let connect = async move || {
+            let (volume, recovery, store) = Default::default();
+            bynet::install(Rc::new(Starting { disk: make_disk()?, volume, recovery, store }));
+            Ok(())
+        };
+        on_all(connect).await.map(drop)
     }
 }
 
 /// What an AMP has between the steps of starting.
-#[derive(Default)]
 struct Starting {
-    disk: RefCell<Option<Rc<dyn Disk>>>,
+    disk: Rc<dyn Disk>,
     volume: RefCell<Option<Rc<Volume>>>,
     recovery: RefCell<Option<Recovery>>,
     store: RefCell<Option<Rc<Store>>>,
@@ -73,6 +60,14 @@ struct Starting {
 
 fn starting() -> Rc<Starting> {
     bynet::local().expect("the first step installs it")
+}
+
+pub(crate) fn disk() -> Rc<dyn Disk> {
+    starting().disk.clone()
+}
+
+pub(crate) fn root() -> Directory {
+    Directory::new(disk(), ".")
 }
 
 fn volume() -> Rc<Volume> {
@@ -89,32 +84,21 @@ where
 
 /// Run on AMP 0.
 pub async fn boot(setup: Setup) -> Result<()> {
-    let make_disk = setup.disk.clone();
-    on_all(async move || {
-        bynet::install(Rc::new(Starting { disk: Some(make_disk()?).into(), ..Starting::default() }));
-        Ok(())
-    })
-    .await?;
-    let disk = || starting().disk.borrow().clone().expect("the first step makes it");
-    let root = Directory::new(disk(), ".");
-    let names = root.list()?;
+    setup.connect_disks().await?;
+    let (root, names) = (root(), root().list()?);
     let has = |name: &str| names.iter().any(|found| found == name);
-    let file = match has(SYSTEM) {
-        true => sealed::read(&root, SYSTEM, SystemFile::decode).await?,
-        false if has("amp-0") && !has(UNFINISHED) => {
+    let file = Arc::new(match has(SYSTEM) {
+        true => SystemFile::read(&root).await?,
+        false if names.iter().any(|name| is_amp_directory(name)) && !has(UNFINISHED) => {
             return Err(FileError::damaged(SYSTEM, "it is missing").into());
         }
-        false => SystemFile { identity: setup.identity, buckets: BucketMap::even(bynet::amps()) },
-    };
-    let (identity, memory, tuning) = (file.identity, setup.memory.clone(), setup.tuning);
+        false => {
+            SystemFile { identity: setup.identity, reconfigs: 0, buckets: BucketMap::even(bynet::amps()) }
+        }
+    });
+    let (layout, terms) = (file.clone(), setup.clone());
     on_all(async move || {
-        let directory = Directory::new(disk(), &format!("amp-{}", bynet::here()));
-        starting().volume.replace(Some(Volume::new(
-            directory,
-            identity.wrapping_add(bynet::here() as u64),
-            memory,
-            tuning,
-        )));
+        starting().volume.replace(Some(layout.volume(bynet::here(), &disk(), &terms)));
         Ok(())
     })
     .await?;
@@ -123,7 +107,8 @@ pub async fn boot(setup: Setup) -> Result<()> {
     }
     // Also for a rename that a killed process left unflushed.
     root.sync().await;
-    recover(setup, file.buckets).await
+    recover(setup, file.buckets.clone()).await?;
+    file.sweep(&disk()).await
 }
 
 async fn create(root: &Directory, file: &SystemFile) -> Result<()> {
@@ -132,7 +117,7 @@ async fn create(root: &Directory, file: &SystemFile) -> Result<()> {
     on_all(async || {
         volume().directory.make()?;
         let first_database = Edit::Put { kind: DATABASE.into(), key: "dbc".into(), value: "dbc".into() };
-        Ok(Recovery::create(&volume(), vec![first_database]).await?)
+        Ok(Recovery::create(&volume(), vec![first_database], Vec::new()).await?)
     })
     .await?;
     root.sync().await;

@@ -16,10 +16,15 @@ use ampdb_storage::{Memory, Tuning, disk::UringDisk, sealed};
 
 use crate::{
     amp::amp,
-    boot::{SYSTEM, Setup, SystemFile, boot},
+    boot::{Setup, boot},
+    layout::{SYSTEM, SystemFile},
+    maintenance::{Report, check, reconfig},
 };
 
 const MOST_AMPS: usize = 1024;
+const SPOOL: &str = "spool";
+/// Work on a stopped database reads each page once, so a larger cache would not help it.
+const OFFLINE_MEMORY: u64 = 256 << 20;
 const LEAST_MEMORY: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
@@ -51,29 +56,31 @@ impl Engine {
     /// Opens the database, making it if there is none, and recovers what was committed.
     pub fn start(options: Options) -> Result<Self> {
         let Options { data, amps, memory, gatekeeper } = options;
-        let memory = memory.unwrap_or_else(|| machine_memory() / 2);
+        let memory = memory.unwrap_or_else(default_memory);
         if memory < LEAST_MEMORY {
             return Err(refusal(format!("--memory must be at least {}M", LEAST_MEMORY >> 20)));
         }
-        if amps.is_some_and(|amps| !(1..=MOST_AMPS).contains(&amps)) {
-            return Err(refusal(format!("--amps must be from 1 to {MOST_AMPS}")));
-        }
-        let (lock, spool) = (claim(&data)?, data.join("spool"));
+        amps.map(check_amp_count).transpose()?;
+        let (lock, spool) = (claim(&data)?, data.join(SPOOL));
         let amps = count_amps(&data, amps)?;
         empty(&spool)
             .map_err(|cause| refusal(format!("cannot empty {}", spool.display())).with_source(cause))?;
-        let bynet = Bynet::start(amps, gatekeeper == Placement::Dedicated).map_err(cannot_start)?;
-        let root = data.clone();
-        let setup = Setup {
-            disk: Arc::new(move || Ok(Rc::new(UringDisk::new(root.clone()).map_err(cannot_start)?))),
-            placement: gatekeeper,
-            memory: Memory::new(memory),
-            tuning: Tuning::default(),
-            spool,
-            identity: rand::random(),
-        };
-        bynet.run_on(0, || boot(setup)).map_err(|error| error.with_context(data.display()))?;
+        let (bynet, ()) = launch(&data, amps, gatekeeper, memory, boot)?;
         Ok(Self { bynet, data, _lock: lock })
+    }
+
+    /// Verifies a database that no daemon is using.
+    pub fn check(data: &Path) -> Result<Report> {
+        let _lock = lock_database(data)?;
+        let nodes = count_amps(data, None)?.min(available_cores().len());
+        Ok(launch(data, nodes, Placement::Hashed, default_memory().min(OFFLINE_MEMORY), check)?.1)
+    }
+
+    /// Changes the AMP count of a database that no daemon is using. Gives the count that it had.
+    pub fn reconfig(data: &Path, amps: usize) -> Result<usize> {
+        check_amp_count(amps)?;
+        let _lock = lock_database(data)?;
+        Ok(launch(data, amps, Placement::Hashed, default_memory().min(OFFLINE_MEMORY), reconfig)?.1)
     }
 
     pub fn amps(&self) -> usize {
@@ -97,6 +104,47 @@ impl Engine {
     pub fn stop(self) -> Result<()> {
         self.run_on(0, checkpoint)
     }
+}
+
+fn check_amp_count(amps: usize) -> Result<()> {
+    let is_allowed = (1..=MOST_AMPS).contains(&amps);
+    is_allowed.then_some(()).ok_or_else(|| refusal(format!("--amps must be from 1 to {MOST_AMPS}")))
+}
+
+/// Starts the nodes, and runs a first task on them.
+fn launch<T: Send + 'static, F: Future<Output = Result<T>> + 'static>(
+    data: &Path,
+    amps: usize,
+    placement: Placement,
+    memory: u64,
+    task: fn(Setup) -> F,
+) -> Result<(Bynet, T)> {
+    let bynet = Bynet::start(amps, placement == Placement::Dedicated).map_err(cannot_start)?;
+    let root = data.to_owned();
+    let setup = Setup {
+        disk: Arc::new(move || Ok(Rc::new(UringDisk::new(root.clone()).map_err(cannot_start)?))),
+        placement,
+        memory: Memory::new(memory),
+        tuning: Tuning::default(),
+        spool: data.join(SPOOL),
+        identity: rand::random(),
+    };
+    let outcome = bynet.run_on(0, move || task(setup)).map_err(|error| error.with_context(data.display()))?;
+    Ok((bynet, outcome))
+}
+
+/// For commands that must not make a new database where there is none.
+pub fn expect_database(data: &Path) -> Result<()> {
+    let path = data.join(SYSTEM);
+    let missing = |cause| {
+        refusal(format!("{} holds no database: cannot read {SYSTEM}", data.display())).with_source(cause)
+    };
+    fs::metadata(path).map(drop).map_err(missing)
+}
+
+/// Keeps daemons out of an existing database until the file is dropped.
+pub fn lock_database(data: &Path) -> Result<File> {
+    expect_database(data).and_then(|()| claim(data))
 }
 
 /// Has every AMP write its manifest.
@@ -165,6 +213,10 @@ fn empty(spool: &Path) -> io::Result<()> {
         }
         _ => Ok(()),
     })
+}
+
+fn default_memory() -> u64 {
+    machine_memory() / 2
 }
 
 /// The machine's memory, or the tightest limit of this process's cgroups.

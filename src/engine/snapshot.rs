@@ -28,10 +28,10 @@ struct Pin {
     only_amp: Option<usize>,
 }
 
-/// Puts an ACCESS reader's pins and the publishing of commits on several AMPs into one order.
+/// Puts the publishing of commits, and the pins of ACCESS readers and backups, into one order.
 ///
-/// The reader has every coordinator stop publishing and see its last messages through. Then no commit
-/// shows on some of its AMPs only, and it pins. Commits pay nothing while there is no such reader.
+/// The reader has every AMP stop publishing and see its last messages through. Then no commit shows on
+/// some of its AMPs only, or without an earlier one. Commits pay nothing while there is no such reader.
 #[derive(Default)]
 pub(crate) struct Publishing {
     paused: Cell<bool>,
@@ -51,7 +51,6 @@ impl Publishing {
             self.waiting.update(|waiting| waiting - 1);
             self.changed.notify();
         }
-        self.sent();
     }
 
     /// Takes note of messages that change what a pin would see, and that nobody waits for.
@@ -87,17 +86,28 @@ impl Transaction {
             snapshot.0.amps().for_each(|amp| on(amp, pin.clone()));
             return snapshot;
         }
-        let kept = snapshot.clone();
-        let pin_in_a_pause = async move || {
-            let sequencer = amp();
-            let _turn = sequencer.publishing.turn.lock().await;
-            broadcast(Priority::Latency, async || amp().publishing.pause().await).await;
-            join_all(kept.0.amps().map(|amp| bynet::ask(amp, pin.clone()))).await;
-            (0..bynet::amps()).for_each(|node| on(node, || amp().publishing.resume()));
+        let keep_and_pin = |amp| {
+            let (kept, pin) = (snapshot.clone(), pin.clone());
+            (amp, move || {
+                pin();
+                drop(kept)
+            })
         };
-        bynet::call(0, Priority::Latency, pin_in_a_pause).await;
+        at_one_moment(snapshot.0.amps().map(keep_and_pin).collect()).await;
         snapshot
     }
+}
+
+/// Runs something quick on some AMPs, while no commit is published on any.
+pub(crate) async fn at_one_moment(actions: Vec<(usize, impl FnOnce() + Send + 'static)>) {
+    let in_a_pause = async move || {
+        let sequencer = amp();
+        let _turn = sequencer.publishing.turn.lock().await;
+        broadcast(Priority::Latency, async || amp().publishing.pause().await).await;
+        join_all(actions.into_iter().map(|(amp, action)| bynet::ask(amp, action))).await;
+        (0..bynet::amps()).for_each(|node| on(node, || amp().publishing.resume()));
+    };
+    bynet::call(0, Priority::Latency, in_a_pause).await;
 }
 
 fn pin_here(txn: TxnId, id: u64, tables: &[TableId]) {

@@ -4,7 +4,7 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 
 use ampdb_bynet::{Priority, sleep, spawn};
 use futures::lock::Mutex;
-use rkyv::rancor;
+use rkyv::{rancor, util::AlignedVec};
 
 use crate::{
     Edit, FileError, Signal, Store, Volume,
@@ -38,20 +38,22 @@ impl Checkpoints {
     }
 }
 
-/// Fills `manifest` with the contents as they are now, and writes it.
+/// Fills `manifest` with the contents as they are now.
+pub(crate) fn encode_manifest(contents: &Contents, stamp: u64, manifest: Manifest) -> AlignedVec {
+    let state = Changes {
+        edits: contents.catalog().iter().map(Edit::to_json).collect(),
+        tables: contents.tables().iter().map(|table| table.capture()).collect(),
+    };
+    rkyv::to_bytes::<rancor::Panic>(&Manifest { stamp, state, ..manifest }).expect("it cannot fail")
+}
+
 pub(crate) async fn write_manifest(
     volume: &Volume,
     contents: &Contents,
     manifest: Manifest,
 ) -> Result<(), FileError> {
-    let tables = contents.tables();
-    let state = Changes {
-        edits: contents.catalog().iter().map(Edit::to_json).collect(),
-        tables: tables.iter().map(|table| table.capture()).collect(),
-    };
+    let (tables, body) = (contents.tables(), encode_manifest(contents, volume.stamp, manifest));
     let retired: Vec<_> = tables.iter().flat_map(|table| table.retired.borrow().clone()).collect();
-    let body = rkyv::to_bytes::<rancor::Panic>(&Manifest { stamp: volume.stamp, state, ..manifest })
-        .expect("it cannot fail");
     sealed::replace(&volume.directory, MANIFEST, &body).await?;
     retired.iter().for_each(|file| file.release());
     tables.iter().for_each(|table| table.retired.borrow_mut().retain(|file| file.is_named()));

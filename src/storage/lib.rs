@@ -9,10 +9,12 @@ mod checkpoint;
 mod dead;
 pub mod disk;
 mod error;
+mod image;
 mod key_index;
 mod log;
 mod memory;
 mod merging;
+mod offline;
 pub mod order;
 mod page;
 mod record;
@@ -27,9 +29,11 @@ mod volume;
 
 pub use dead::Place;
 pub use error::{FORMAT_VERSION, FileError};
+pub use image::Image;
 pub use key_index::{KeyIndex, prefetch};
 pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
+pub use offline::Holdings;
 pub use page::{
     BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Scaled, Selection, StringAt, Strings, Values, float_order,
     float_ordinal, one_nan,

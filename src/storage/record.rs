@@ -68,7 +68,7 @@ pub struct DeletedRange {
     pub greatest: i64,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Archive, Serialize, Deserialize, Clone)]
 pub(crate) struct StoredRun {
     pub home: StoredHome,
     /// Its checksum vouches for the whole run, so a swapped file is found out.
@@ -77,7 +77,7 @@ pub(crate) struct StoredRun {
     pub dead: Vec<(u32, Vec<u64>)>,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Archive, Serialize, Deserialize, Clone)]
 pub(crate) enum StoredHome {
     File(u64),
     Inline(Vec<u8>),
@@ -100,6 +100,14 @@ pub(crate) struct Manifest {
     pub unapplied: Vec<u64>,
     pub marks: Vec<u64>,
     pub state: Changes,
+}
+
+impl Manifest {
+    /// For an AMP whose log is empty.
+    pub(crate) fn first() -> Self {
+        // Generations 0 and 1 are those of the log files' first sectors.
+        Self { generation: 2, next_record: 1, marks: vec![0; ampdb_bynet::amps()], ..Self::default() }
+    }
 }
 
 impl Edit {

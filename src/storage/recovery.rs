@@ -2,11 +2,7 @@
 //!
 //! It takes two steps, because a commit on several AMPs counts only if all of them logged it.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use ampdb_rows::{Row, RowId, TableId};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -18,7 +14,7 @@ use crate::{
     disk::{File, SECTOR},
     log::{Log, file_name, read_generation},
     merging::Merging,
-    record::{Changes, Commit, Manifest, StoredRun, TableChange},
+    record::{Commit, Manifest, StoredRun, TableChange},
     run::RunFile,
     sealed,
     store::Contents,
@@ -26,27 +22,34 @@ use crate::{
 
 /// An AMP whose files are read, and whose commits are not yet replayed.
 pub struct Recovery {
-    volume: Rc<Volume>,
+    pub(crate) volume: Rc<Volume>,
     manifest: Manifest,
     commits: Vec<Commit>,
     files: [File; 2],
     lengths: [u64; 2],
+    /// The run files in its directory.
+    on_disk: BTreeSet<u64>,
 }
 
+/// What one commit did, or all that came before the manifest.
+type Step<'a> = (Vec<Edit>, Vec<&'a TableChange>);
+
 impl Recovery {
-    /// Makes the files of an AMP that has only a first catalog. Its directory must exist.
-    pub async fn create(volume: &Rc<Volume>, catalog: Vec<Edit>) -> Result<(), FileError> {
+    /// Makes the files of a new AMP, whose directory must exist.
+    pub async fn create(
+        volume: &Rc<Volume>,
+        catalog: Vec<Edit>,
+        runs: Vec<(TableId, LiveRun)>,
+    ) -> Result<(), FileError> {
         Log::create(volume).await?;
         let contents = Contents::new(volume.clone());
         catalog.into_iter().for_each(|edit| contents.edit(edit));
-        // Generations 0 and 1 are those of the files' first sectors.
-        let manifest = Manifest {
-            generation: 2,
-            next_record: 1,
-            marks: vec![0; ampdb_bynet::amps()],
-            ..Manifest::default()
-        };
-        write_manifest(volume, &contents, manifest).await
+        for (table, run) in runs {
+            let draft = Draft::new(contents.table(table));
+            draft.add_run(run);
+            draft.publish();
+        }
+        write_manifest(volume, &contents, Manifest::first()).await
     }
 
     pub async fn read(volume: Rc<Volume>) -> Result<Self, FileError> {
@@ -83,7 +86,9 @@ impl Recovery {
         commits.retain(|commit| {
             commit.number >= manifest.next_record || manifest.unapplied.contains(&commit.number)
         });
-        Ok(Self { volume, manifest, commits, files, lengths })
+        let on_disk: BTreeSet<_> = directory.list()?.iter().filter_map(|name| RunFile::id_of(name)).collect();
+        volume.last_run.set(on_disk.last().copied().unwrap_or(0));
+        Ok(Self { volume, manifest, commits, files, lengths, on_disk })
     }
 
     /// For each coordinator, the highest of its commits that this AMP logged.
@@ -91,26 +96,45 @@ impl Recovery {
         &self.manifest.marks
     }
 
-    /// Replays what counts, given every AMP's marks, and writes a manifest that settles it for good.
-    /// No AMP may commit anything new until all have done this.
-    pub async fn finish(self, marks: &[Vec<u64>]) -> Result<Rc<Store>, FileError> {
-        let Self { volume, manifest, commits, files, lengths } = self;
-        let on_disk: BTreeSet<_> =
-            volume.directory.list()?.iter().filter_map(|name| RunFile::id_of(name)).collect();
-        volume.last_run.set(on_disk.last().copied().unwrap_or(0));
-        let next_record = commits.last().map_or(0, |last| last.number + 1).max(manifest.next_record);
-        let counts = |commit: &Commit| {
+    /// The manifest's state and then the commits that count, given every AMP's marks.
+    pub(crate) fn history(&self, marks: &[Vec<u64>]) -> Result<Vec<Step<'_>>, FileError> {
+        let counts = |commit: &&Commit| {
             commit.shared.iter().all(|shared| {
-                shared
-                    .participants
-                    .iter()
-                    .all(|&amp| marks[amp as usize][shared.coordinator as usize] >= shared.sequence)
+                let has_it = |&amp: &u32| marks[amp as usize][shared.coordinator as usize] >= shared.sequence;
+                shared.participants.iter().all(has_it)
             })
         };
-        let history = [manifest.state]
-            .into_iter()
-            .chain(commits.into_iter().filter(counts).map(|commit| commit.changes));
-        let contents = replay(&volume, history.collect()).await?;
+        let parse = |json: &String| {
+            serde_json::from_str(json)
+                .map_err(|cause| FileError::damaged(&self.volume.directory.path_of(MANIFEST), cause))
+        };
+        let logged = self.commits.iter().filter(counts).map(|commit| &commit.changes);
+        // The files of an emptied or dropped table go at once, so its earlier changes must not be replayed.
+        let (mut history, mut emptied) = (Vec::new(), BTreeSet::new());
+        for changes in [&self.manifest.state].into_iter().chain(logged).rev() {
+            let edits: Vec<Edit> = changes.edits.iter().map(parse).collect::<Result<_, _>>()?;
+            emptied.extend(
+                edits
+                    .iter()
+                    .filter_map(|edit| if let Edit::DropTable(id) = edit { Some(id.0) } else { None }),
+            );
+            history.push((
+                edits,
+                changes.tables.iter().filter(|change| !emptied.contains(&change.table)).collect(),
+            ));
+            emptied
+                .extend(changes.tables.iter().filter(|change| change.truncated).map(|change| change.table));
+        }
+        history.reverse();
+        Ok(history)
+    }
+
+    /// Replays what counts, and writes a manifest that settles it for good. No AMP may commit anything
+    /// new until all have done this.
+    pub async fn finish(self, marks: &[Vec<u64>]) -> Result<Rc<Store>, FileError> {
+        let contents = replay(&self.volume, self.history(marks)?).await?;
+        let Self { volume, manifest, commits, files, lengths, on_disk } = self;
+        let next_record = commits.last().map_or(0, |last| last.number + 1).max(manifest.next_record);
 
         // Both generations that may have been written are skipped, so that no torn batch comes back.
         let generation = manifest.generation + 2;
@@ -135,49 +159,25 @@ impl Recovery {
     }
 }
 
-async fn replay(volume: &Rc<Volume>, history: Vec<Changes>) -> Result<Contents, FileError> {
-    let parse = |json: &String| {
-        serde_json::from_str(json)
-            .map_err(|cause| FileError::damaged(&volume.directory.path_of(MANIFEST), cause))
-    };
-    let edits = history
-        .iter()
-        .map(|changes| changes.edits.iter().map(parse).collect())
-        .collect::<Result<Vec<Vec<Edit>>, _>>()?;
-    // The files of an emptied or dropped table go at once, so its earlier changes must not be replayed.
-    let mut first_needed = BTreeMap::new();
-    for (step, (changes, edits)) in history.iter().zip(&edits).enumerate() {
-        first_needed.extend(
-            changes.tables.iter().filter(|change| change.truncated).map(|change| (change.table, step)),
-        );
-        first_needed.extend(
-            edits.iter().filter_map(|edit| {
-                if let Edit::DropTable(id) = edit { Some((id.0, step + 1)) } else { None }
-            }),
-        );
-    }
+pub(crate) async fn replay(volume: &Rc<Volume>, history: Vec<Step<'_>>) -> Result<Contents, FileError> {
     let contents = Contents::new(volume.clone());
-    for (step, (changes, edits)) in history.into_iter().zip(edits).enumerate() {
+    for (edits, changes) in history {
         edits.into_iter().for_each(|edit| contents.edit(edit));
-        for change in changes
-            .tables
-            .into_iter()
-            .filter(|change| first_needed.get(&change.table).is_none_or(|&first| first <= step))
-        {
+        for change in changes {
             replay_table(Draft::new(contents.table(TableId(change.table))), change).await?;
         }
     }
     Ok(contents)
 }
 
-async fn replay_table(draft: Draft, change: TableChange) -> Result<(), FileError> {
+async fn replay_table(draft: Draft, change: &TableChange) -> Result<(), FileError> {
     let volume = draft.table.volume.clone();
     let table = draft.table.definition.borrow().clone().expect("a table is defined before it is changed");
     let open = |runs: Vec<StoredRun>| {
         stream::iter(runs).map(|run| LiveRun::open(&volume, run)).buffered(16).try_collect::<Vec<_>>()
     };
     draft.delete_ids(&table, &change.deleted).await?;
-    for run in open(change.tombstones).await? {
+    for run in open(change.tombstones.clone()).await? {
         let (mut scan, mut ids) = (
             View { runs: vec![run] }.scan(&table, ScanSpec { row_ids: true, ..ScanSpec::default() }),
             Vec::new(),
@@ -187,10 +187,10 @@ async fn replay_table(draft: Draft, change: TableChange) -> Result<(), FileError
         }
         draft.delete_ids(&table, &ids).await?;
     }
-    for range in change.deleted_ranges {
+    for &range in &change.deleted_ranges {
         draft.delete_range(&table, range).await?;
     }
-    open(change.runs).await?.into_iter().for_each(|run| draft.add_run(run));
+    open(change.runs.clone()).await?.into_iter().for_each(|run| draft.add_run(run));
     change.rows.iter().for_each(|(id, row)| draft.insert(&table, RowId(*id), Row::from_bytes(row)));
     draft.publish();
     Ok(())

@@ -17,13 +17,18 @@ fn checksum(header: &[u8], body: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-/// Writes and flushes a file. Its directory entry is not yet durable.
-pub async fn write(directory: &Directory, name: &str, body: &[u8]) -> Result<(), FileError> {
+/// The whole file for a body.
+pub fn seal(body: &[u8]) -> IoBuffer {
     let mut header = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &(body.len() as u64).to_le_bytes()].concat();
     header.extend(checksum(&header, body));
     header.resize(HEADER_BYTES, 0);
+    IoBuffer::concat(&[&header, body])
+}
+
+/// Writes and flushes a file. Its directory entry is not yet durable.
+pub async fn write(directory: &Directory, name: &str, body: &[u8]) -> Result<(), FileError> {
     let file = directory.open(name, true).await?;
-    file.write(0, Arc::new(IoBuffer::concat(&[&header, body])), false).await?;
+    file.write(0, Arc::new(seal(body)), false).await?;
     file.sync().await;
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ampdb_bynet::{self as bynet, Reply};
-use ampdb_locks::{Entry, LockTable, Request, Site, Step, TxnId};
+use ampdb_locks::{Entry, LockTable, Mode, Request, Site, Step, TxnId};
 use ampdb_rows::{Code, Error, Result};
 
 use super::{describe, detector};
@@ -147,8 +147,13 @@ impl LockSite {
         self.grants.update(|grants| grants + u64::from(at_gatekeeper && outcome.is_ok()));
         for (amp, reply) in replies.into_iter().enumerate() {
             match then_all_amps.filter(|_| outcome.is_ok()) {
-                Some(request) => {
-                    let step = Step { site: Site::Amp(amp), requests: vec![request], then_all_amps: false };
+                Some((object, mode)) => {
+                    // With the database's intention, or a lock on the database that the gatekeeper
+                    // grants next could reach an AMP before this transaction's commit is published there.
+                    let intention = Mode { whole: None, intention: mode.whole.max(mode.intention) };
+                    let parent = object.parent().map(|database| (database, intention));
+                    let requests = parent.into_iter().chain([(object, mode)]).collect();
+                    let step = Step { site: Site::Amp(amp), requests, then_all_amps: false };
                     on(amp, move || lock_site().request(txn, step, nowait, vec![reply]));
                 }
                 None => reply.send(outcome.clone()),

@@ -31,7 +31,8 @@ pub async fn work(number: u32, ledgers: Ledgers, keys: u32, transactions: usize)
     let (session, ledger) = (Session::open("dbc", "simulation"), &ledgers[number as usize]);
     let mut failures = Vec::new();
     for _ in 0..transactions {
-        let (random, state) = (SmallRng::seed_from_u64(ledger.borrow().seed), ledger.borrow().current().clone());
+        let (random, state) =
+            (SmallRng::seed_from_u64(ledger.borrow().seed), ledger.borrow().current().clone());
         let txn = Transaction::begin(&session);
         let mut client = Client { number, ledgers: ledgers.clone(), keys, random, txn, state };
         let outcome = client.transaction().await;
@@ -69,7 +70,9 @@ impl Client {
             let outcome = self.statement().await;
             let is_duplicate = outcome.as_ref().is_err_and(|error| error.code() == Code::DuplicateKey);
             match &saved {
-                Some((savepoint, state)) if is_duplicate || outcome.is_ok() && self.random.random_bool(0.3) => {
+                Some((savepoint, state))
+                    if is_duplicate || outcome.is_ok() && self.random.random_bool(0.3) =>
+                {
                     self.txn.rollback_to(savepoint);
                     self.state = state.clone();
                 }
@@ -164,19 +167,26 @@ pub async fn read(snapshot: &Snapshot, table: &Arc<Table>) -> Result<Vec<(u64, I
         let mut scan = snapshot.scan(table, ScanSpec { columns, row_ids: true, ..ScanSpec::default() });
         while let Some(page) = scan.next().await? {
             for number in (0..page.rows()).filter(|&number| page.is_live(number)) {
-                let row: Row = (0..table.columns.len()).map(|index| page.column(index).value(number)).collect();
+                let row: Row =
+                    (0..table.columns.len()).map(|index| page.column(index).value(number)).collect();
                 assert_eq!(buckets.amp_of(page.row_id(number).hash()), here());
                 found.push((page.row_id(number).0, Item::of(&row, table)));
             }
         }
         Ok(found)
     };
-    let mut found = broadcast(Priority::Query, read_here).await.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let mut found =
+        broadcast(Priority::Query, read_here).await.into_iter().collect::<Result<Vec<_>>>()?.concat();
     found.sort_unstable_by_key(|row| row.1);
     let repeats_key = found.windows(2).find(|pair| table.unique && pair[0].1.key == pair[1].1.key);
     assert_eq!(repeats_key, None, "{} has a key twice", table.name);
     found.sort_unstable();
-    assert_eq!(found.windows(2).find(|pair| pair[0].0 == pair[1].0), None, "{} has a Row ID twice", table.name);
+    assert_eq!(
+        found.windows(2).find(|pair| pair[0].0 == pair[1].0),
+        None,
+        "{} has a Row ID twice",
+        table.name
+    );
     Ok(found)
 }
 

@@ -9,13 +9,14 @@ use crate::machine::{Machine, Stop, seeds};
 const CRASHES_PER_SEED: usize = 20;
 
 /// Only a fault that was planned may stop the daemon or fail its start.
-fn expect_cause(stop: &Stop, fault: Fault) {
+pub fn expect_cause(stop: &Stop, fault: Fault) {
     let expected = match (fault, stop) {
         (Fault::Crash, Stop::Halted(cause)) => cause.to_string() == "simulated crash",
         (Fault::Crash, _) => false,
         (_, Stop::Halted(cause)) => {
             let cause = cause.to_string();
-            cause.starts_with("could not flush") || cause.starts_with("could not write amp-") && cause.contains("/log-")
+            cause.starts_with("could not flush")
+                || cause.starts_with("could not write amp-") && cause.contains("/log-")
         }
         (_, Stop::Failed(error)) => matches!(error.code(), Code::Io | Code::DiskFull),
     };
@@ -46,7 +47,8 @@ fn random_crashes_lose_nothing_and_tear_nothing() {
             }
             if machine.random.random_bool(0.7) { machine.cut_power() } else { machine.kill() }
         }
-        machine.start().expect("the last start has no fault");
+        assert_eq!(machine.check().expect("no fault is planned").faults, [""; 0]);
+        machine.start().expect("no fault is planned");
     }
 }
 
@@ -78,7 +80,11 @@ fn a_crash_may_come_at_any_operation_and_again_at_any_of_its_recovery() {
         for mut machine in (0..).map_while(|step| strike(seed, step, Fault::Crash)) {
             // Each try gets one operation further, on what the tries before it left.
             for step in 0.. {
-                if machine.random.random_bool(0.5) { machine.cut_power() } else { machine.kill() }
+                if machine.random.random_bool(0.5) {
+                    machine.cut_power()
+                } else {
+                    machine.kill()
+                }
                 machine.disk.plan(Some((step, Fault::Crash)));
                 let Err(stop) = machine.start() else { break };
                 expect_cause(&stop, Fault::Crash);

@@ -1,9 +1,11 @@
 //! A simulated machine, whose disk and clients outlive its daemon's crashes.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
-use ampdb_bynet::{Halted, OnNode, Priority, Simulation, call};
-use ampdb_engine::{Edit, Memory, Placement, Session, Setup, Transaction, boot, catalog};
+use ampdb_bynet::{Halted, OnNode, Priority, Simulation, call, sleep};
+use ampdb_engine::{
+    Edit, Memory, Placement, Report, Reservation, Session, Setup, Transaction, boot, catalog, check, locks,
+};
 use ampdb_rows::{Code, Error};
 use ampdb_storage::{Tuning, disk::SimulatedDisk};
 use futures::future::join_all;
@@ -13,6 +15,10 @@ use crate::{
     client::{self, Ledgers},
     model::{self, CLIENTS, Ledger, SHARED, State},
 };
+
+const MEMORY: u64 = 1 << 30;
+
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 pub struct Machine {
     seed: u64,
@@ -26,6 +32,7 @@ pub struct Machine {
     /// Whether the making of the shared tables was acknowledged.
     has_tables: bool,
     daemon: Option<Simulation>,
+    pub ballast: Option<Reservation>,
 }
 
 /// Why a step did not end well.
@@ -59,21 +66,37 @@ impl Machine {
             checkpoint_bytes: any(&[16 << 10, 48 << 10, 1 << 20]) as u64,
             busy_runs: any(&[2, 4, 16]),
         };
-        let (amps, placement) = (any(&[1, 2, 2, 3, 3, 5]), [Placement::Dedicated, Placement::Hashed][any(&[0, 1])]);
+        let (amps, placement) =
+            (any(&[1, 2, 2, 3, 3, 5]), [Placement::Dedicated, Placement::Hashed][any(&[0, 1])]);
         let tables = SHARED.iter().map(|&name| (name.into(), Rc::default())).collect();
         let history = vec![State { tables, note: None }];
-        let ledger = |_| RefCell::new(Ledger { history: history.clone(), seed: random.random(), ..Ledger::default() });
+        let ledger =
+            |_| RefCell::new(Ledger { history: history.clone(), seed: random.random(), ..Ledger::default() });
         let (ledgers, disk) = ((0..CLIENTS).map(ledger).collect(), SimulatedDisk::new(seed));
         let keys = 32 * scale as u32;
-        Self { seed, random, disk, amps, tuning, keys, ledgers, placement, has_tables: false, daemon: None }
+        Self {
+            seed,
+            random,
+            disk,
+            amps,
+            tuning,
+            keys,
+            ledgers,
+            placement,
+            has_tables: false,
+            daemon: None,
+            ballast: None,
+        }
     }
 
     pub fn setup(&mut self) -> Setup {
-        let disk = OnNode::new(self.disk.clone());
+        let (disk, memory) = (OnNode::new(self.disk.clone()), Memory::new(MEMORY));
+        // Half the time the cache is left no room, so that every read reaches the disk.
+        self.ballast = self.random.random_bool(0.5).then(|| memory.reserve(MEMORY / 8 * 7).expect("it fits"));
         Setup {
             disk: Arc::new(move || Ok(Rc::new(disk.clone()))),
             placement: self.placement,
-            memory: Memory::new(64 << 20),
+            memory,
             tuning: self.tuning,
             spool: Default::default(),
             identity: self.random.random(),
@@ -83,7 +106,8 @@ impl Machine {
     /// Starts the nodes, with nothing on them.
     pub fn power_on(&mut self) {
         self.daemon = None;
-        self.daemon = Some(Simulation::new(self.amps, self.placement == Placement::Dedicated, self.random.random()));
+        self.daemon =
+            Some(Simulation::new(self.amps, self.placement == Placement::Dedicated, self.random.random()));
     }
 
     pub fn run<T: 'static>(&self, task: impl Future<Output = Result<T, Error>> + 'static) -> Result<T, Stop> {
@@ -91,11 +115,15 @@ impl Machine {
         daemon.run_on(0, task).map_err(Stop::Halted)?.map_err(Stop::Failed)
     }
 
-    /// Starts the daemon, and sees that it has what was acknowledged, and all or none of what was in doubt.
-    pub fn start(&mut self) -> Result<(), Stop> {
+    pub fn boot(&mut self) -> Result<(), Stop> {
         self.power_on();
         let setup = self.setup();
-        self.run(boot(setup))?;
+        self.run(boot(setup))
+    }
+
+    /// Starts the daemon, and sees that it has what was acknowledged, and all or none of what was in doubt.
+    pub fn start(&mut self) -> Result<(), Stop> {
+        self.boot()?;
         if !self.has_tables {
             self.run(make_tables())?;
             self.has_tables = true;
@@ -104,7 +132,9 @@ impl Machine {
     }
 
     pub fn verify(&self) -> Result<(), Stop> {
-        for (client, (ledger, found)) in self.ledgers.iter().zip(self.run(client::read_everything())?).enumerate() {
+        for (client, (ledger, found)) in
+            self.ledgers.iter().zip(self.run(client::read_everything())?).enumerate()
+        {
             let ledger = &mut *ledger.borrow_mut();
             if ledger.in_doubt.take().as_ref() != Some(&found) {
                 assert_eq!(found, *ledger.current(), "client {client} lost a commit, or has part of one");
@@ -121,10 +151,39 @@ impl Machine {
         self.run(async move {
             let start = |(number, home)| {
                 let ledgers = OnNode::new(ledgers.clone());
-                call(home, Priority::Latency, move || client::work(number, ledgers.clone(), keys, transactions))
+                call(home, Priority::Latency, move || {
+                    client::work(number, ledgers.clone(), keys, transactions)
+                })
             };
-            Ok(join_all((0..).zip(homes).map(start)).await.concat())
+            let failures = join_all((0..).zip(homes).map(start)).await.concat();
+            sleep(Duration::from_millis(50)).await;
+            let left = locks().await;
+            assert!(left.is_empty(), "locks outlive their sessions: {left:?}");
+            Ok(failures)
         })
+    }
+
+    /// Lets merges and checkpoints finish.
+    pub fn rest(&self) {
+        self.run(async {
+            sleep(Duration::from_secs(30)).await;
+            Ok(())
+        })
+        .expect("no fault is planned");
+    }
+
+    /// Stops the daemon, and runs `ampdb check`.
+    pub fn check(&mut self) -> Result<Report, Stop> {
+        self.power_on();
+        let setup = self.setup();
+        self.run(check(setup))
+    }
+
+    /// Stops the daemon, and gives the machine a new disk with these files.
+    pub fn install(&mut self, files: &Files) {
+        self.kill();
+        self.disk = SimulatedDisk::new(self.random.random());
+        files.iter().for_each(|(path, bytes)| self.disk.put(path, bytes));
     }
 
     /// As `kill -9`: what the daemon wrote stays, flushed or not.
@@ -153,7 +212,10 @@ async fn make_tables() -> Result<(), Error> {
     let session = Session::open("dbc", "simulation");
     let mut txn = Transaction::begin(&session);
     if catalog().tables().next().is_none() {
-        SHARED.iter().enumerate().for_each(|(kind, name)| txn.edit(Edit::PutTable(model::define(name, kind))));
+        SHARED
+            .iter()
+            .enumerate()
+            .for_each(|(kind, name)| txn.edit(Edit::PutTable(model::define(name, kind))));
     }
     txn.commit().await
 }

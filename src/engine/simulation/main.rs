@@ -4,6 +4,10 @@
 
 mod client;
 mod crashes;
+mod damage;
+mod log;
 mod machine;
+mod maintenance;
 mod model;
+mod space;
 mod statements;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use ampdb_engine::new_table_id;
-use ampdb_rows::{Column, ColumnBuilder, DataType, Rounding, Row, Table, TableName, Value};
+use ampdb_rows::{Column, ColumnBuilder, DataType, Partitioning, Rounding, Row, Table, TableName, Value};
 use arrow::array::RecordBatch;
 
 pub const CLIENTS: u32 = 3;
@@ -72,6 +72,9 @@ pub fn define(table: &str, kind: usize) -> Table {
         primary_index: if kind == 3 { Vec::new() } else { vec![0] },
         unique: kind == 0,
         set: kind == 2,
+        // By the key's number.
+        partitioning: (kind < 2 && table != SHARED[0])
+            .then(|| Partitioning { column: 2, starts: (1..40).map(|part| part * 3).collect() }),
         ..Table::new(new_table_id(), name(table), columns.collect())
     }
 }

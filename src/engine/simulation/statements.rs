@@ -87,7 +87,12 @@ impl Client {
         let outcome = self.txn.points(points, wait, commit).await.map_err(|failure| failure.error);
         for (result, expected) in forecast.judge(outcome)?.iter().zip(expected) {
             let found = model::rows_of(self.number, result.rows.iter().map(|row| Item::of(row, table)));
-            assert_eq!(found.into_values().next().unwrap_or_default(), expected, "a lookup in {}", table.name);
+            assert_eq!(
+                found.into_values().next().unwrap_or_default(),
+                expected,
+                "a lookup in {}",
+                table.name
+            );
         }
         Ok(())
     }
@@ -122,7 +127,8 @@ impl Client {
     pub async fn load(&mut self, table: &Arc<Table>) -> Result<()> {
         let (conflict, mut forecast) = (self.conflict(), Forecast::default());
         let count = self.random.random_range(0..self.keys);
-        let items: Vec<_> = (0..count).filter_map(|_| self.new_item(table, &conflict, &mut forecast)).collect();
+        let items: Vec<_> =
+            (0..count).filter_map(|_| self.new_item(table, &conflict, &mut forecast)).collect();
         let load = self.txn.load(table, conflict);
         let mut writer = load.writer();
         for items in items.chunks(self.random.random_range(self.keys / 8..self.keys) as usize) {
@@ -163,7 +169,10 @@ impl Client {
         self.txn.stage(&load).await?;
         let LoadCounts { deleted, updated, .. } = self.txn.admit(load).await?;
         let keys = own.into_keys().filter(|&key| chosen(key));
-        assert_eq!(deleted + updated, keys.map(|key| model::change(self.rows(table), key, delete)).sum::<u64>());
+        assert_eq!(
+            deleted + updated,
+            keys.map(|key| model::change(self.rows(table), key, delete)).sum::<u64>()
+        );
         Ok(())
     }
 
@@ -193,6 +202,15 @@ impl Client {
         self.lock(&[&name], if exists && empty { Severity::Write } else { Severity::Exclusive }).await?;
         match self.state.tables.insert(name.clone(), Default::default()) {
             None => self.txn.edit(Edit::PutTable(model::define(&name, self.random.random_range(0..4)))),
+            Some(rows)
+                if empty && self.table(&name).partitioning.is_some() && self.random.random_bool(0.7) =>
+            {
+                let first = self.random.random_range(0..self.keys * 3);
+                let (keys, table) = (first..=first + self.keys, self.table(&name));
+                let count = self.txn.delete_range(&table, first.into()..=(*keys.end()).into()).await?;
+                self.state.tables.insert(name, rows);
+                assert_eq!(count, keys.map(|key| model::change(self.rows(&table), key, true)).sum::<u64>());
+            }
             Some(rows) if empty => {
                 let count = self.txn.truncate(&self.table(&name)).await?;
                 assert_eq!(count, rows.values().flatten().count() as u64);

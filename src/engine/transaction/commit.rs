@@ -75,6 +75,7 @@ impl Transaction {
         join_all(self.writers.iter().map(prepare)).await;
 
         self.amp.publishing.wait_for_turn().await;
+        self.amp.publishing.sent();
         if self.edits.is_empty() {
             // Dropping `self` releases the locks, in messages that follow these.
             return self.writers.iter().for_each(|&node| on(node, move || amp().publish(txn, &[])));

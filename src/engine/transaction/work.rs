@@ -112,6 +112,7 @@ impl Amp {
     /// The whole commit of a transaction that changed rows on this AMP only.
     pub(crate) async fn commit_alone(&self, txn: TxnId) {
         self.prepare(txn, None, Vec::new()).await;
+        self.publishing.wait_for_turn().await;
         self.publish(txn, &[]);
         lock_site().release(Site::Amp(self.number), txn);
     }

@@ -24,6 +24,8 @@ pub trait Disk {
     fn remove(&self, path: &str) -> Io<()>;
     /// Does nothing if it exists.
     fn create_directory(&self, path: &str) -> io::Result<()>;
+    /// With all that is in it.
+    fn remove_directory(&self, path: &str) -> io::Result<()>;
     fn list(&self, directory: &str) -> io::Result<Vec<String>>;
     /// Makes a directory's entries durable.
     fn sync_directory(&self, path: &str) -> Io<()>;

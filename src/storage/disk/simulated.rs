@@ -146,15 +146,13 @@ impl SimulatedDisk {
             .collect()
     }
 
-    /// Puts a file there, or takes it away, behind the daemon's back.
-    pub fn replace(&self, path: &str, bytes: Option<&[u8]>) {
-        let inode = bytes.map(|bytes| {
-            let current: BTreeMap<_, _> = (0..).zip(bytes.chunks(SECTOR).map(Sector::from)).collect();
-            Rc::new(RefCell::new(Contents { durable: current.clone(), current }))
-        });
+    /// Puts a file there behind the daemon's back.
+    pub fn put(&self, path: &str, bytes: &[u8]) {
+        let current: BTreeMap<_, _> = (0..).zip(bytes.chunks(SECTOR).map(Sector::from)).collect();
+        let inode = Rc::new(RefCell::new(Contents { durable: current.clone(), current }));
         let state = &mut *self.0.borrow_mut();
         let directory = (parent(path) != ".").then(|| (parent(path).to_owned(), Some(Inode::default())));
-        let change: Vec<_> = directory.into_iter().chain([(path.to_owned(), inode)]).collect();
+        let change: Vec<_> = directory.into_iter().chain([(path.to_owned(), Some(inode))]).collect();
         apply(&mut state.entries, &change);
         apply(&mut state.durable_entries, &change);
     }
@@ -225,6 +223,15 @@ impl Disk for SimulatedDisk {
         Ok(())
     }
 
+    fn remove_directory(&self, path: &str) -> io::Result<()> {
+        let state = &mut *self.0.borrow_mut();
+        state.unsynced.retain(|change| parent(&change[0].0) != path);
+        let known = state.entries.keys().chain(state.durable_entries.keys());
+        let files = known.filter(|file| parent(file) == path).cloned();
+        state.change([path.to_owned()].into_iter().chain(files).map(|path| (path, None)).collect());
+        Ok(())
+    }
+
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
         let state = self.0.borrow();
         let paths = state.entries.keys().filter(|path| parent(path) == directory);
@@ -284,11 +291,11 @@ impl Device for SimulatedFile {
             let mut sectors: Vec<_> =
                 (offset / SECTOR as u64..).zip(buffer[skip..].chunks(SECTOR).map(Sector::from)).collect();
             sectors.truncate(if short { sectors.len() / 2 } else { usize::MAX });
-            let current = &mut inode.borrow_mut().current;
-            if state.full && sectors.iter().any(|(number, _)| !current.contains_key(number)) {
+            let contents = &mut *inode.borrow_mut();
+            if state.full && offset + (sectors.len() * SECTOR) as u64 > contents.size() {
                 return Err(io::ErrorKind::StorageFull.into());
             }
-            current.extend(sectors.clone());
+            contents.current.extend(sectors.clone());
             Ok(sectors)
         };
         self.disk.start(write, move |_, sectors| {

@@ -165,6 +165,10 @@ impl Disk for UringDisk {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(self.root.join(path))
     }
 
+    fn remove_directory(&self, path: &str) -> io::Result<()> {
+        fs::remove_dir_all(self.root.join(path))
+    }
+
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
         fs::read_dir(self.root.join(directory))?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))

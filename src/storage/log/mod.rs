@@ -11,9 +11,9 @@ use std::{
     sync::Arc,
 };
 
-use ampdb_bynet::{Priority, halt, spawn};
+use ampdb_bynet::{Priority, halt, reply, spawn};
 pub(crate) use batch::{file_name, read_generation};
-use futures::lock::Mutex;
+use futures::{FutureExt, lock::Mutex};
 use rkyv::{rancor, util::AlignedVec};
 
 use crate::{
@@ -77,9 +77,7 @@ impl Log {
     pub(crate) async fn create(volume: &Volume) -> Result<(), FileError> {
         for parity in 0..2 {
             let file = volume.directory.open(&file_name(parity), true).await?;
-            let mut start = IoBuffer::zeroed(GROWTH_BYTES.start as usize);
-            start[..SECTOR].copy_from_slice(&batch::file_header(volume.stamp, parity));
-            file.write(0, Arc::new(start), true).await?;
+            file.write(0, Arc::new(empty_file(volume.stamp, parity)), true).await?;
         }
         Ok(())
     }
@@ -132,7 +130,7 @@ impl Log {
             self.position.get() + self.reserved.get() + bytes + if frees_space { 0 } else { EMERGENCY_BYTES }
         };
         while needed() > self.lengths[self.active()].get() {
-            Box::pin(self.grow(self.active(), needed())).await?;
+            self.grow(self.active(), needed()).await?;
         }
         let (parity, length) = (self.active(), self.lengths[self.active()].get());
         if needed() + growth(length) / 2 > length && !self.growing_ahead.replace(true) {
@@ -147,16 +145,23 @@ impl Log {
         Ok(LogSpace { bytes, total: Some(self.reserved.clone()) })
     }
 
-    async fn grow(&self, parity: usize, needed: u64) -> Result<(), FileError> {
-        let _turn = self.growing.lock().await;
-        while self.lengths[parity].get() < needed {
-            let length = self.lengths[parity].get();
-            self.files[parity]
-                .write(length, Arc::new(IoBuffer::zeroed(growth(length) as usize)), true)
-                .await?;
-            self.lengths[parity].set(length + growth(length));
-        }
-        Ok(())
+    /// In a task of its own: if its caller gave up on a write of zeros, that could land on later records.
+    async fn grow(self: &Rc<Self>, parity: usize, needed: u64) -> Result<(), FileError> {
+        let log = self.clone();
+        let grow = async move {
+            let _turn = log.growing.lock().await;
+            while log.lengths[parity].get() < needed {
+                let length = log.lengths[parity].get();
+                log.files[parity]
+                    .write(length, Arc::new(IoBuffer::zeroed(growth(length) as usize)), true)
+                    .await?;
+                log.lengths[parity].set(length + growth(length));
+            }
+            Ok(())
+        };
+        let (done, outcome) = reply();
+        spawn(Priority::Latency, grow.map(|grown| done.send(grown)));
+        outcome.await
     }
 
     /// Queues a record, in the order of these calls, and gives its number.
@@ -178,7 +183,7 @@ impl Log {
     }
 
     /// Starts the next generation in the other file, which the manifest must no longer need.
-    pub(crate) async fn switch(&self) -> Result<(), FileError> {
+    pub(crate) async fn switch(self: &Rc<Self>) -> Result<(), FileError> {
         let (other, generation) = (1 - self.active(), self.generation.get());
         while self.generation.get() == generation {
             self.grow(other, FIRST_OFFSET + self.reserved.get() + EMERGENCY_BYTES).await?;
@@ -231,6 +236,12 @@ impl Log {
             self.progress.notify();
         }
     }
+}
+
+pub(crate) fn empty_file(stamp: u64, parity: u64) -> IoBuffer {
+    let mut file = IoBuffer::zeroed(GROWTH_BYTES.start as usize);
+    file[..SECTOR].copy_from_slice(&batch::file_header(stamp, parity));
+    file
 }
 
 fn growth(length: u64) -> u64 {
