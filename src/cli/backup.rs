@@ -23,7 +23,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.database.data.as_deref().map(ampdb_engine::expect_database).transpose()?;
     let mut destination = Destination::claim(&args.directory)?;
     args.database.with(|connection| {
-        let mut dump = connection.copy_out("DUMP")?;
+        let mut dump = connection.copy_out("DUMP TO STDOUT (FORMAT arrow)")?;
         for batch in StreamReader::try_new(&mut dump, None)? {
             let batch = batch?;
             let columns = match batch.columns() {

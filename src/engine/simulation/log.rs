@@ -88,7 +88,7 @@ fn a_commit_that_only_one_amp_logged_never_comes_back() {
     let mut files = machine.disk.files();
     files.extend(before.into_iter().filter(|file| file.0.starts_with("amp-1/")));
     machine.install(&files);
-    assert_eq!(values_after_a_power_cut(&mut machine), []);
+    assert_eq!(values_after_a_power_cut(&mut machine), [0; 0]);
     // This raises the mark of the AMP that missed the first.
     commit(&machine, &[0, 1], 2);
     assert_eq!(values_after_a_power_cut(&mut machine), [2, 2]);
@@ -100,7 +100,7 @@ fn a_commit_outlives_the_trimming_of_one_amps_log() {
     commit(&machine, &[0, 1], 1);
     (0..30).for_each(|_| commit(&machine, &[0], 2));
     machine.rest();
-    assert!(matches!(checkpoints(&machine)[..], [2.., 0]), "AMP 0 has used both its files again");
+    assert!(matches!(checkpoints(&machine)[..], [first, 0] if first >= 2), "AMP 0 has used both its files again");
     assert_eq!(values_after_a_power_cut(&mut machine), [&[1; 2][..], &[2; 30]].concat());
 }
 

@@ -22,6 +22,8 @@ pub(super) fn statement(parser: &mut Parser) -> Parse<Option<Control>> {
     } else if parser.eat_any(&["COMMIT", "END"]) {
         parser.eat_any(&NOISE);
         Control::Commit
+    } else if parser.eat("DUMP TO") {
+        Control::Dump(super::copy::options(parser, "STDOUT")?.0)
     } else if parser.eat("ABORT SESSION") {
         let session = u32::try_from(parser.integer()?).or_else(|_| parser.fail("a session number"))?;
         Control::AbortSession(session)

@@ -51,7 +51,7 @@ fn invalid<T>(message: String) -> Parse<T> {
     Err(Error::new(Code::BadParameter, message).into())
 }
 
-fn options(parser: &mut Parser, stream: &str) -> Parse<(CopyOptions, CopyConflict)> {
+pub(super) fn options(parser: &mut Parser, stream: &str) -> Parse<(CopyOptions, CopyConflict)> {
     if !parser.eat(stream) {
         let error = super::unsupported("COPY with the server's files or programs");
         return Err(error

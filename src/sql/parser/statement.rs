@@ -322,6 +322,7 @@ pub(crate) enum Control {
     /// `None` closes every cursor.
     Close(Option<Name>),
     AbortSession(u32),
+    Dump(CopyOptions),
 }
 
 pub(crate) enum Show {

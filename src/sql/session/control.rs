@@ -112,6 +112,7 @@ impl Session {
                 return Ok(Outcome::Deallocate(None));
             }
             (Control::Deallocate(name), _) => return Ok(Outcome::Deallocate(name.clone())),
+            (Control::Dump(options), _) => return self.dump(options).await,
             (&Control::AbortSession(session), _) => {
                 if sessions().await.iter().any(|other| other.id == session && other.user != self.user) {
                     self.scope().require_dbc("abort another user's session")?;

@@ -5,6 +5,7 @@ mod control;
 mod copy;
 mod cursors;
 mod define;
+mod dump;
 mod execute;
 mod explain;
 mod prepare;
