@@ -10,10 +10,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::{Planner, check_count};
-use crate::compose;
 use crate::formula::is_default;
 use crate::parser::statement::{Assignment, Change, Insert, Merge, MergeAction};
+use crate::schema::ColumnRules;
 use crate::write::{Clause, Effect, Layout, Modify, Target};
+use crate::{compose, parser};
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {
     let is_subquery = |expr: &Expr| match expr {
@@ -21,6 +22,21 @@ pub(super) fn has_subquery(expr: &Expr) -> bool {
         _ => ControlFlow::Continue(()),
     };
     !matches!(expr, Expr::Value(_)) && visit_expressions(expr, is_subquery).is_break()
+}
+
+/// The tuples with each DEFAULT spelt out. An identity column takes NULL as a request for a number.
+pub(super) fn with_defaults(
+    tuples: &[Vec<Expr>],
+    table: &Table,
+    columns: &[usize],
+) -> Result<Vec<Vec<Expr>>> {
+    let spelt = |(value, &column): (&Expr, &usize)| match is_default(value) {
+        true => {
+            parser::expression(ColumnRules::of(&table.columns[column])?.default.as_deref().unwrap_or("NULL"))
+        }
+        false => Ok(value.clone()),
+    };
+    tuples.iter().map(|tuple| tuple.iter().zip(columns).map(spelt).collect()).collect()
 }
 
 /// VALUES as a balanced UNION ALL, whose items may be subqueries.

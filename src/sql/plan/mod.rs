@@ -243,7 +243,7 @@ impl Planner<'_> {
                     values.returning = self.returning(&insert.returning, &target.table, alias)?;
                     return Ok(Action::Point(PointPlan::Insert(values)));
                 }
-                &bulk::union_of(tuples)
+                &bulk::union_of(&bulk::with_defaults(tuples, &target.table, &columns)?)
             }
         };
         Ok(Action::Modify(self.insert_select(insert, &target, alias, &columns, query)?, crate::Tag::INSERT))
