@@ -141,3 +141,8 @@ fn expressions() {
 fn subqueries() {
     script("tests/slt/subqueries.slt");
 }
+
+#[test]
+fn teradata() {
+    script("tests/slt/teradata.slt");
+}

@@ -64,6 +64,13 @@ impl Source {
     }
 }
 
+/// Whether `plan` reads any origin that passes `test`.
+pub(super) fn reads(plan: &LogicalPlan, test: impl Fn(&Origin) -> bool) -> bool {
+    let found = plan
+        .exists(|node| Ok(matches!(node, LogicalPlan::TableScan(scan) if test(&Source::of(scan).origin))));
+    found.unwrap_or(true)
+}
+
 /// Work that is done before the main plan `P` runs.
 #[derive(Clone)]
 pub(super) struct Preparation<P> {

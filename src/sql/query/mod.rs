@@ -38,7 +38,7 @@ use self::{
     bind::Binder,
     compile::Bindings,
     error::{Failure, Result},
-    logical::{Preparation, Purpose, named, project},
+    logical::{Origin, Preparation, Purpose, named, project, reads},
     run::Run,
     steps::{Program, Statistics},
 };
@@ -100,6 +100,14 @@ struct Planned {
     plan: LogicalPlan,
     /// The steps of the last run, which serve until a table's size changes much.
     program: Mutex<Option<Arc<Program>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Read,
+    /// Rows for a table need no order, so all AMPs can make a series.
+    Write,
+    Explain,
 }
 
 /// DataFusion's other rules either have nothing to do in the binder's plans or are done by `steps`.
@@ -197,7 +205,7 @@ impl QueryPlan {
         let (plan, params) = (self.clone(), params.clone());
         let batches = run::generate(|out| {
             without_panic_async(async move {
-                let (mut run, program) = plan.start(snapshot, &params, interrupt, false).await?;
+                let (mut run, program) = plan.start(snapshot, &params, interrupt, Use::Read).await?;
                 run.prepare(&program).await?;
                 run.collect(&program.result, &out).await
             })
@@ -213,7 +221,8 @@ impl QueryPlan {
         interrupt: Interrupt,
         sink: Sink,
     ) -> ampdb_rows::Result<u64> {
-        let (mut run, program) = without_panic_async(self.start(snapshot, params, interrupt, false)).await?;
+        let (mut run, program) =
+            without_panic_async(self.start(snapshot, params, interrupt, Use::Write)).await?;
         run.prepare(&program).await?;
         let each = move |batches: run::Batches| {
             sink(batches.map_err(Error::from).boxed_local()).map(|count| Ok(count?))
@@ -229,7 +238,8 @@ impl QueryPlan {
         interrupt: Interrupt,
         analyze: bool,
     ) -> ampdb_rows::Result<Vec<String>> {
-        let (mut run, program) = without_panic_async(self.start(snapshot, params, interrupt, true)).await?;
+        let (mut run, program) =
+            without_panic_async(self.start(snapshot, params, interrupt, Use::Explain)).await?;
         if analyze {
             run.measure();
             run.prepare(&program).await?;
@@ -244,14 +254,16 @@ impl QueryPlan {
         snapshot: Snapshot,
         params: &Row,
         interrupt: Interrupt,
-        to_explain: bool,
+        usage: Use,
     ) -> Result<(Run, Arc<Program>)> {
-        let planned = &self.0;
+        let (planned, to_explain) = (&self.0, usage == Use::Explain);
         let run = Run::new(
             snapshot,
             Bindings::new(&planned.params, params)?,
             interrupt,
-            !planned.tables.is_empty(),
+            !planned.tables.is_empty()
+                || (usage == Use::Write
+                    && planned.plans().any(|plan| reads(plan, |origin| matches!(origin, Origin::Series(_))))),
         );
         let has_choices = to_explain || planned.plans().any(steps::has_join);
         let sizes = if has_choices { steps::sizes(&run, &planned.tables).await } else { Vec::new() };

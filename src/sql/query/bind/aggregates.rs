@@ -17,7 +17,9 @@ use datafusion::{
 use super::{
     Binder, Type, Typed,
     calls::misuse,
+    teradata::ordering_function,
     types::{decimal, is_number},
+    windows::whole_partition,
 };
 use crate::query::{
     error::{Result, fail, unsupported},
@@ -116,7 +118,7 @@ impl Clauses {
         match self.window.clone() {
             Some(window) => Expr::from(WindowFunction {
                 fun: WindowFunctionDefinition::AggregateUDF(function),
-                params: WindowFunctionParams { args: arguments, filter, ..window },
+                params: WindowFunctionParams { args: arguments, filter, distinct: self.distinct, ..window },
             }),
             None => {
                 let call = AggregateFunction::new_udf(
@@ -160,11 +162,9 @@ impl Binder<'_> {
             }
         }
         let all = arguments.iter().map(|argument| &argument.expr).chain(&clauses.filter);
-        if name == "csum" || call.over.is_some() {
+        let orders = call.over.is_none() && ordering_function(name).is_some();
+        if orders || call.over.is_some() {
             all.into_iter().try_for_each(|expr| refuse_windows(expr, "another window function"))?;
-            if clauses.distinct {
-                return unsupported("DISTINCT in a window function");
-            }
         } else {
             all.clone().try_for_each(|expr| refuse_aggregates(expr, "another aggregate function"))?;
             if all.clone().any(Expr::contains_outer) && !all.clone().any(Expr::any_column_refs) {
@@ -179,18 +179,14 @@ impl Binder<'_> {
                 let keys = arguments.into_iter().map(|argument| argument.expr).collect();
                 return Ok(Typed::new(marker.call(keys), DataType::Integer));
             }
-            ("csum", None) if arguments.len() + clauses.order.len() > 1 => {
-                let keys =
-                    arguments.split_off(1).iter().map(|key| self.sort_key(key, Default::default())).collect();
-                let window = self.running_window([keys, std::mem::take(&mut clauses.order)].concat());
-                if arguments[0].expr == lit(1) {
-                    return self.window_function("row_number", Vec::new(), window);
-                }
-                clauses.window = Some(window);
-                return self.library_aggregate("sum", arguments, clauses);
+            _ if orders && !clauses.distinct && clauses.filter.is_none() => {
+                return self.ordering_call(name, arguments, clauses.order);
             }
             (_, Some(over)) => {
                 let mut window = self.window(over, is_aggregate(name))?;
+                if clauses.distinct && !(is_aggregate(name) && window.window_frame == whole_partition()) {
+                    return unsupported("DISTINCT in a window function of less than a whole partition");
+                }
                 if !is_aggregate(name) {
                     window.null_treatment = (nulls == Some(ast::NullTreatment::IgnoreNulls))
                         .then_some(NullTreatment::IgnoreNulls);
@@ -216,9 +212,20 @@ impl Binder<'_> {
         self.library_aggregate(name, arguments, clauses)
     }
 
+    pub(super) fn window_aggregate(
+        &mut self,
+        name: &str,
+        arguments: Vec<Typed>,
+        window: WindowFunctionParams,
+    ) -> Result<Typed> {
+        self.library_aggregate(name, arguments, Clauses { window: Some(window), ..Clauses::default() })
+    }
+
     fn settle_for(&mut self, name: &str, argument: Typed) -> Result<Typed> {
         match (argument.kind, name) {
-            (Type::Unknown, "sum" | "avg" | "csum") => self.cast(argument, DataType::Integer),
+            (Type::Unknown, "sum" | "avg" | "csum" | "msum" | "mavg") => {
+                self.cast(argument, DataType::Integer)
+            }
             (Type::Unknown, "min" | "max" | "count" | GROUPING) => self.settle(argument),
             _ => Ok(argument),
         }

@@ -47,7 +47,7 @@ pub(super) fn misuse<T>(name: &str, arguments: &[Typed]) -> Result<T> {
     fail(Code::NoSuchFunction, format!("there is no function {}({})", name.to_uppercase(), types.join(", ")))
 }
 
-fn integer(number: i32) -> Typed {
+pub(super) fn integer(number: i32) -> Typed {
     Typed::new(lit(number), DataType::Integer)
 }
 
@@ -73,7 +73,7 @@ impl Binder<'_> {
         }
         let arguments = self.exprs(written)?;
         if call.over.is_some()
-            || name == "csum"
+            || super::teradata::ordering_function(&name).is_some()
             || name == "grouping"
             || super::aggregates::is_aggregate(&name)
         {
@@ -150,7 +150,7 @@ impl Binder<'_> {
             "current_database" => "database",
             "pg_backend_pid" => "session",
             "chars" | "characters" => "character_length",
-            "index" | "instr" => "strpos",
+            "index" => "strpos",
             "nvl" | "ifnull" => "coalesce",
             "ceiling" => "ceil",
             "sign" => "signum",
@@ -158,12 +158,6 @@ impl Binder<'_> {
             "oreplace" => "replace",
             "otranslate" => "translate",
             "trim" => "btrim",
-            "td_day_of_month" | "day" => {
-                return self.call("date_part", [vec![self.text_literal("day")], arguments].concat());
-            }
-            "year" | "month" => {
-                return self.call("date_part", [vec![self.text_literal(name)], arguments].concat());
-            }
             other => other,
         };
         if arguments.is_empty()
@@ -172,6 +166,9 @@ impl Binder<'_> {
             return Ok(value);
         }
         if let Some(value) = self.conditional(name, &arguments)? {
+            return Ok(value);
+        }
+        if let Some(value) = self.teradata_function(name, &arguments)? {
             return Ok(value);
         }
         let case_specific = arguments.first().is_none_or(|first| first.case_specific);
@@ -291,7 +288,7 @@ impl Binder<'_> {
         self.case(branches, otherwise).map(Some)
     }
 
-    fn library_call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+    pub(super) fn library_call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         let Some(function) = LIBRARY.get(name) else { return misuse(name, &arguments) };
         let texts: Vec<_> = arguments.iter().filter(|argument| argument.kind.is(DataType::is_text)).collect();
         let case_specific =
@@ -315,10 +312,12 @@ impl Binder<'_> {
                 }
             }
             ("replace", [_, _]) => arguments.push(self.text_literal("")),
-            ("strpos", both) if !case_specific => both.iter_mut().for_each(|text| {
-                text.expr =
-                    cast(functions::string::expr_fn::upper(cast(text.expr.clone(), Arrow::Utf8)), Arrow::Utf8)
-            }),
+            ("strpos", both) if !case_specific => {
+                for argument in both {
+                    argument.expr = text::capitals(self.cast(argument.clone(), DataType::Text)?.expr);
+                    argument.kind = Type::Sql(DataType::Text);
+                }
+            }
             ("repeat" | "lpad" | "rpad", [piece, count, ..]) => {
                 let size = if name == "repeat" {
                     self.call("octet_length", vec![piece.clone()])?

@@ -225,7 +225,7 @@ impl Binder<'_> {
 
     /// The calls with DISTINCT are computed apart, over rows that are first made distinct, and joined to the
     /// rest. So they spread over the AMPs and spill as any aggregation does.
-    fn group_exactly(
+    pub(super) fn group_exactly(
         &mut self,
         mut plan: LogicalPlan,
         keys: &[(Expr, Column)],

@@ -15,6 +15,7 @@ mod scope;
 mod select;
 mod sets;
 mod subqueries;
+mod teradata;
 mod types;
 mod windows;
 
@@ -40,7 +41,7 @@ use self::{queries::Cte, scope::Scope};
 use super::{
     PlanContext,
     error::{Result, fail},
-    logical::{Origin, Preparation, Purpose, Source, column, each_expr, is_total, named, project},
+    logical::{Origin, Preparation, Purpose, Source, column, each_expr, is_total, named, project, reads},
 };
 
 /// Views, aliases and some operators repeat what was written once. These limits stop that from exploding.
@@ -178,10 +179,4 @@ fn stands_alone(plan: &LogicalPlan) -> bool {
     let mut correlated = false;
     each_expr(plan, &mut |expr| correlated |= matches!(expr, Expr::OuterReferenceColumn(..)));
     !correlated && !reads(plan, |origin| matches!(origin, Origin::LastRound(_)))
-}
-
-fn reads(plan: &LogicalPlan, test: impl Fn(&Origin) -> bool) -> bool {
-    let found = plan
-        .exists(|node| Ok(matches!(node, LogicalPlan::TableScan(scan) if test(&Source::of(scan).origin))));
-    found.unwrap_or(true)
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::query::{
     error::{Result, fail, unsupported},
     functions::{
-        arithmetic::{self, Ties},
+        arithmetic::{self, Rounding},
         dates,
     },
 };
@@ -108,7 +108,13 @@ impl Binder<'_> {
         }
     }
 
-    fn of_text(&mut self, left: Typed, operator: Operator, right: Typed, result: DataType) -> Result<Typed> {
+    pub(super) fn of_text(
+        &mut self,
+        left: Typed,
+        operator: Operator,
+        right: Typed,
+        result: DataType,
+    ) -> Result<Typed> {
         let (left, right) = (self.cast(left, DataType::Text)?, self.cast(right, DataType::Text)?);
         let case_specific = left.case_specific || right.case_specific;
         Ok(Typed {
@@ -193,7 +199,7 @@ impl Binder<'_> {
         if !(left.kind.is(is_number) && right.kind.is(is_number)) {
             return self.date_arithmetic(left, operator, right);
         }
-        let ties = if self.context.teradata { Ties::ToEven } else { Ties::AwayFromZero };
+        let rounding = if self.context.teradata { Rounding::TiesToEven } else { Rounding::TiesAway };
         let integers = left.kind.is(DataType::is_integer) && right.kind.is(DataType::is_integer);
         let (result, operands) = match left.digits().zip(right.digits()) {
             Some((a, b)) if !integers => {
@@ -210,7 +216,7 @@ impl Binder<'_> {
             }
         };
         let (left, right) = (self.cast(left, operands[0])?, self.cast(right, operands[1])?);
-        Ok(Typed::new(arithmetic::call(operator, left.expr, right.expr, result, ties), result))
+        Ok(Typed::new(arithmetic::call(operator, left.expr, right.expr, result, rounding), result))
     }
 
     /// Each operand is given by its digits before and after the point.

@@ -11,6 +11,7 @@ use datafusion::{
         Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound as Bound,
         WindowFrameUnits as Units, WindowFunctionDefinition, cast,
         expr::{AggregateFunction, WindowFunction, WindowFunctionParams},
+        lit,
     },
     sql::sqlparser::ast,
 };
@@ -19,7 +20,7 @@ use super::{
     Binder, Type, Typed,
     aggregates::refuse_windows,
     calls::misuse,
-    grouping::{aggregate, same},
+    grouping::same,
     types::{is_number, is_temporal},
 };
 use crate::query::{
@@ -31,7 +32,7 @@ use crate::query::{
 
 const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
 
-fn whole_partition() -> WindowFrame {
+pub(super) fn whole_partition() -> WindowFrame {
     WindowFrame::new_bounds(Units::Rows, Bound::Preceding(UNBOUNDED), Bound::Following(UNBOUNDED))
 }
 
@@ -86,6 +87,18 @@ impl Binder<'_> {
             scope.has_csum = true;
         }
         params(Vec::new(), order_by, running(Units::Rows))
+    }
+
+    /// The frame of the `count` rows that end with the current one.
+    pub(super) fn last_rows(&mut self, count: Typed) -> Result<WindowFrame> {
+        match simplify(self.cast(count, DataType::BigInt)?.expr)? {
+            Expr::Literal(ScalarValue::Int64(Some(count @ 1..)), _) => Ok(WindowFrame::new_bounds(
+                Units::Rows,
+                Bound::Preceding((count as u64 - 1).into()),
+                Bound::CurrentRow,
+            )),
+            _ => fail(Code::BadParameter, "the width of a moving window must be a constant above 0"),
+        }
     }
 
     /// A window with what it takes from the named ones. Each of these can use only those before it.
@@ -228,6 +241,18 @@ impl Binder<'_> {
             ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", 0) => (None, None),
             _ => return misuse(name, &arguments),
         };
+        // DataFusion's default is a constant.
+        if let Some(default) = default.clone().filter(|default| default.expr.as_literal().is_none()) {
+            arguments.truncate(2);
+            let present = if window.null_treatment.is_some() {
+                self.repeat(&arguments[0])?
+            } else {
+                Typed::boolean(lit(true))
+            };
+            let found = self.window_function(name, vec![present, arguments[1].clone()], window.clone())?;
+            let value = self.window_function(name, arguments, window)?;
+            return self.case(vec![(found.expr.is_null(), default)], Some(value));
+        }
         if let Some(default) = default {
             [arguments[0], arguments[2]] =
                 super::operators::pair(self.unify(vec![arguments[0].clone(), default])?);
@@ -244,7 +269,7 @@ impl Binder<'_> {
             .skip(count.unwrap_or(1))
             .any(|argument| argument.any_column_refs() || argument.contains_outer())
         {
-            return unsupported(format!("a column as the count or the default of {}", name.to_uppercase()));
+            return unsupported(format!("a column as the count of {}", name.to_uppercase()));
         }
         let fun = WindowFunctionDefinition::WindowUDF(function);
         let call = Expr::from(WindowFunction { fun, params: WindowFunctionParams { args, ..window } });
@@ -325,15 +350,15 @@ impl Binder<'_> {
                     let call = AggregateFunction::new_udf(
                         function,
                         call.params.args,
-                        false,
+                        call.params.distinct,
                         call.params.filter,
                         Vec::new(),
                         None,
                     );
-                    named(Expr::AggregateFunction(call), &name)
+                    (Expr::AggregateFunction(call), name)
                 });
-            let by = keys.iter().zip(&names).map(|(key, name)| named(key.clone(), name)).collect();
-            let totals = aggregate(rows.clone(), by, alike.collect())?;
+            let by: Vec<_> = keys.iter().cloned().zip(names.iter().cloned()).collect();
+            let totals = self.group_exactly(rows.clone(), &by, alike.collect())?;
             let conditions =
                 keys.into_iter().zip(&names).map(|(key, name)| same(key, column(name))).collect();
             plan = join(plan, totals, JoinType::Inner, conditions)?;

@@ -23,21 +23,22 @@ pub const NAMES: [(Operator, &str); 5] = [
     (Operator::Modulo, "checked_modulo"),
 ];
 
-/// Where a decimal result that lies halfway between two values goes.
+/// Where a decimal result that lies between two values goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ties {
-    AwayFromZero,
-    ToEven,
+pub enum Rounding {
+    TiesAway,
+    TiesToEven,
+    TowardZero,
 }
 
 /// Integer and float operands have the result's type. Decimal operands have any scale.
-pub fn call(operator: Operator, left: Expr, right: Expr, result: DataType, ties: Ties) -> Expr {
+pub fn call(operator: Operator, left: Expr, right: Expr, result: DataType, rounding: Rounding) -> Expr {
     let (_, name) = NAMES.into_iter().find(|(known, _)| *known == operator).expect("an arithmetic operator");
     let kernel = move |arrays: &[ArrayRef], _| {
         let (left, right) = (&arrays[0], &arrays[1]);
         let computed = match result {
             DataType::Decimal { .. } => {
-                decimals(operator, left.as_primitive(), right.as_primitive(), result, ties)
+                decimals(operator, left.as_primitive(), right.as_primitive(), result, rounding)
             }
             DataType::Float => floats::<Float64Type>(operator, left, right),
             DataType::Real => floats::<Float32Type>(operator, left, right),
@@ -54,7 +55,7 @@ pub fn call(operator: Operator, left: Expr, right: Expr, result: DataType, ties:
             other => other.into(),
         })
     };
-    Native::new(name, result.arrow(), kernel).with_detail(format!("{ties:?}")).call(vec![left, right])
+    Native::new(name, result.arrow(), kernel).with_detail(format!("{rounding:?}")).call(vec![left, right])
 }
 
 pub fn overflow(operation: impl std::fmt::Display, result: DataType) -> Failure {
@@ -92,7 +93,7 @@ fn decimals(
     left: &Decimal128Array,
     right: &Decimal128Array,
     result: DataType,
-    ties: Ties,
+    rounding: Rounding,
 ) -> Result<ArrayRef, ArrowError> {
     let [left_scale, right_scale] = [left.scale(), right.scale()].map(i32::from);
     let scale = i32::from(result.scale().unwrap_or(0));
@@ -111,12 +112,14 @@ fn decimals(
             let wide = shifts.map(|shift| i256::from(10).wrapping_pow(shift as u32));
             try_binary::<_, _, _, Decimal128Type>(left, right, |a, b| {
                 let quick = match narrow {
-                    [Some(x), Some(y), Some(z)] => exact(operator, a, b, [x, y, z], ties).ok(),
+                    [Some(x), Some(y), Some(z)] => exact(operator, a, b, [x, y, z], rounding).ok(),
                     _ => None,
                 };
                 let value = match quick {
                     Some(value) => Some(value),
-                    None => exact(operator, i256::from_i128(a), i256::from_i128(b), wide, ties)?.to_i128(),
+                    None => {
+                        exact(operator, i256::from_i128(a), i256::from_i128(b), wide, rounding)?.to_i128()
+                    }
                 };
                 let value = value.filter(|value| (-largest..=largest).contains(value));
                 value.ok_or_else(|| ArrowError::ArithmeticOverflow(String::new()))
@@ -155,25 +158,32 @@ fn exact<N: ArrowNativeTypeOp>(
     a: N,
     b: N,
     [x, y, z]: [N; 3],
-    ties: Ties,
+    rounding: Rounding,
 ) -> Result<N, ArrowError> {
     let (a, b) = (a.mul_checked(x)?, b.mul_checked(y)?);
     match operator {
         Operator::Plus => a.add_checked(b),
         Operator::Minus => a.sub_checked(b),
-        Operator::Multiply => rounded_quotient(a.mul_checked(b)?, z, ties),
-        Operator::Divide => rounded_quotient(a, b, ties),
+        Operator::Multiply => rounded_quotient(a.mul_checked(b)?, z, rounding),
+        Operator::Divide => rounded_quotient(a, b, rounding),
         _ => a.mod_checked(b),
     }
 }
 
-fn rounded_quotient<N: ArrowNativeTypeOp>(dividend: N, divisor: N, ties: Ties) -> Result<N, ArrowError> {
+fn rounded_quotient<N: ArrowNativeTypeOp>(
+    dividend: N,
+    divisor: N,
+    rounding: Rounding,
+) -> Result<N, ArrowError> {
     let size = |number: N| if number.is_lt(N::ZERO) { number.neg_checked() } else { Ok(number) };
     let quotient = dividend.div_checked(divisor)?;
     let rest = size(dividend.sub_wrapping(quotient.mul_wrapping(divisor)))?;
     let missing = size(divisor)?.sub_wrapping(rest);
     let odd = || !quotient.mod_wrapping(N::ONE.add_wrapping(N::ONE)).is_zero();
-    if rest.is_lt(missing) || (rest.is_eq(missing) && ties == Ties::ToEven && !odd()) {
+    if rounding == Rounding::TowardZero
+        || rest.is_lt(missing)
+        || (rest.is_eq(missing) && rounding == Rounding::TiesToEven && !odd())
+    {
         Ok(quotient)
     } else if dividend.is_lt(N::ZERO) == divisor.is_lt(N::ZERO) {
         quotient.add_checked(N::ONE)

@@ -13,7 +13,7 @@ use arrow::{
     error::ArrowError,
 };
 use chrono::{
-    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, TimeDelta,
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, TimeDelta, Timelike,
     format::{Parsed, StrftimeItems},
 };
 use datafusion::logical_expr::Expr;
@@ -140,6 +140,23 @@ pub fn length(interval: Expr) -> Expr {
         Ok(Arc::new(nanos.with_precision_and_scale(38, 0)?) as ArrayRef)
     };
     Native::new("interval_length", Arrow::Decimal128(38, 0), kernel).call(vec![interval])
+}
+
+/// Whole months between the same day, or the last days, of two months. Other days count as 1/31 of one.
+pub fn months_between(later: Expr, earlier: Expr) -> Expr {
+    let function = Native::by_row("months_between", DataType::Float, |values, column| {
+        let [later, earlier] =
+            [0, 1].map(|side| moment(values[side], DataType::Timestamp(6)).unwrap_or_default());
+        let months = |of: NaiveDateTime| f64::from(of.year() * 12 + of.month() as i32);
+        let days =
+            |of: NaiveDateTime| f64::from(of.day()) + f64::from(of.num_seconds_from_midnight()) / 86_400.0;
+        let is_last = |of: NaiveDateTime| of.day() == u32::from(of.num_days_in_month());
+        let whole = later.day() == earlier.day() || (is_last(later) && is_last(earlier));
+        let part = if whole { 0.0 } else { (days(later) - days(earlier)) / 31.0 };
+        column.push(Value::Float(months(later) - months(earlier) + part));
+        Ok(())
+    });
+    function.call(vec![later, earlier])
 }
 
 pub fn time_of_day(timestamp: Expr) -> Expr {

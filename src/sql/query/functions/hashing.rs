@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use ampdb_rows::{BUCKETS, Code, DataType, RowHash, Value, hash};
+use ampdb_rows::{BUCKETS, Code, RowHash, hash};
 use arrow::{
-    array::{ArrayRef, AsArray, BinaryArray},
-    datatypes::{DataType as Arrow, UInt64Type},
+    array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array},
+    datatypes::{DataType as Arrow, Int32Type, UInt64Type},
 };
 use datafusion::logical_expr::Expr;
 
-use super::{Native, bytes, int};
-use crate::query::error::fail;
+use super::Native;
+use crate::query::error::{Result, fail};
 
 pub fn row(values: Vec<Expr>) -> Expr {
     let kernel = |arrays: &[ArrayRef], _| {
@@ -21,26 +21,30 @@ pub fn row(values: Vec<Expr>) -> Expr {
 }
 
 pub fn bucket(hash: Expr) -> Expr {
-    let function = Native::by_row("hashbucket", DataType::Integer, |values, column| {
-        let Ok(hash) = bytes(values[0]).try_into() else {
-            return fail(Code::BadParameter, "HASHBUCKET takes the 4 bytes of a row hash");
-        };
-        column.push(Value::Int(RowHash(u32::from_be_bytes(hash)).bucket().into()));
-        Ok(())
-    });
-    function.call(vec![hash])
+    let kernel = |arrays: &[ArrayRef], _| {
+        let hashes = arrays[0].as_binary::<i32>();
+        let buckets = hashes.iter().map(|hash| match hash.unwrap_or(&[0; 4]).try_into() {
+            Ok(hash) => Ok(i32::from(RowHash(u32::from_be_bytes(hash)).bucket())),
+            Err(_) => fail(Code::BadParameter, "HASHBUCKET takes the 4 bytes of a row hash"),
+        });
+        let buckets = buckets.collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new(Int32Array::new(buckets.into(), hashes.nulls().cloned())) as ArrayRef)
+    };
+    Native::new("hashbucket", Arrow::Int32, kernel).call(vec![hash])
 }
 
 pub fn amp(bucket: Expr) -> Expr {
     let map = ampdb_engine::bucket_map();
-    let function = Native::by_row("hashamp", DataType::Integer, move |values, column| {
-        let Ok(bucket) = int(values[0]).try_into() else {
-            return fail(Code::BadParameter, format!("HASHAMP takes a bucket from 0 to {}", BUCKETS - 1));
-        };
-        column.push(Value::Int(map.amp_of_bucket(bucket) as i128));
-        Ok(())
-    });
-    function.call(vec![bucket])
+    let kernel = move |arrays: &[ArrayRef], _| {
+        let amps = arrays[0].as_primitive::<Int32Type>().try_unary::<_, Int32Type, _>(|bucket| match bucket
+            .try_into()
+        {
+            Ok(bucket) => Ok(map.amp_of_bucket(bucket) as i32),
+            Err(_) => fail(Code::BadParameter, format!("HASHAMP takes a bucket from 0 to {}", BUCKETS - 1)),
+        });
+        Ok(Arc::new(amps?) as ArrayRef)
+    };
+    Native::new("hashamp", Arrow::Int32, kernel).call(vec![bucket])
 }
 
 /// A scan's Row IDs as the bytes that users see.

@@ -1,6 +1,13 @@
 //! Functions of text.
 
+use std::sync::Arc;
+
 use ampdb_rows::{Code, DataType, MAX_VALUE_BYTES, Value};
+use arrow::{
+    array::{Array, ArrayRef, AsArray, StringArray},
+    buffer::OffsetBuffer,
+    datatypes::DataType as Arrow,
+};
 use datafusion::logical_expr::Expr;
 
 use super::{Native, bytes, int, string};
@@ -10,11 +17,61 @@ pub const FOLD: &str = "not_casespecific";
 
 /// The form in which NOT CASESPECIFIC text is compared. It has the same row hash as the text.
 pub fn fold(text: Expr) -> Expr {
-    let function = Native::by_row(FOLD, DataType::Text, |values, column| {
-        column.push(Value::Bytes(ampdb_rows::fold(string(values[0])).as_bytes()));
+    Native::new(FOLD, Arrow::Utf8, |arrays, _| Ok(in_capitals(&arrays[0], false))).call(vec![text])
+}
+
+/// As `fold`, but with the trailing blanks.
+pub fn capitals(text: Expr) -> Expr {
+    Native::new("capitals", Arrow::Utf8, |arrays, _| Ok(in_capitals(&arrays[0], true))).call(vec![text])
+}
+
+fn in_capitals(texts: &ArrayRef, with_blanks: bool) -> ArrayRef {
+    let texts = texts.as_string::<i32>();
+    let offsets = texts.value_offsets();
+    let (mut all, mut lengths) = (
+        String::with_capacity((offsets[texts.len()] - offsets[0]) as usize),
+        Vec::with_capacity(texts.len()),
+    );
+    for text in texts.iter().map(Option::unwrap_or_default) {
+        let (start, trimmed) = (all.len(), text.trim_end_matches(' '));
+        if trimmed.is_ascii() {
+            all.push_str(trimmed)
+        } else {
+            all.push_str(&ampdb_rows::fold(trimmed))
+        }
+        if with_blanks {
+            all.push_str(&text[trimmed.len()..]);
+        }
+        lengths.push(all.len() - start);
+    }
+    all.make_ascii_uppercase();
+    Arc::new(StringArray::new(
+        OffsetBuffer::from_lengths(lengths),
+        all.into_bytes().into(),
+        texts.nulls().cloned(),
+    ))
+}
+
+/// INSTR(text, piece, start, n): where the nth `piece` begins, or 0. From a negative start it looks backwards.
+pub fn occurrence(arguments: Vec<Expr>) -> Expr {
+    let function = Native::by_row("instr", DataType::Integer, |values, column| {
+        let (text, piece, start) = (string(values[0]), string(values[1]), int(values[2]));
+        let Ok(skipped) = usize::try_from(int(values[3]) - 1) else {
+            return fail(Code::BadParameter, "INSTR counts occurrences from 1");
+        };
+        let begins = |&(_, (at, _)): &(i128, (usize, char))| text[at..].starts_with(piece);
+        let found = match start {
+            1.. => (1..).zip(text.char_indices()).skip(start as usize - 1).filter(begins).nth(skipped),
+            0 => None,
+            _ => {
+                let letters = (1..=text.chars().count() as i128).rev().zip(text.char_indices().rev());
+                letters.skip((-1 - start) as usize).filter(begins).nth(skipped)
+            }
+        };
+        column.push(Value::Int(found.map_or(0, |(position, _)| position)));
         Ok(())
     });
-    function.call(vec![text])
+    function.call(arguments)
 }
 
 /// The folded text, a zero and the text itself, so that MIN and MAX pick by the first and keep the last.

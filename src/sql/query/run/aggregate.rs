@@ -33,7 +33,7 @@ const MOST_GROUPS: usize = 1 << 21;
 /// Keeps text keys within Arrow's offsets.
 const MOST_BYTES: usize = 1 << 30;
 /// How many groups it takes to judge whether a first phase pays.
-const TRIAL_GROUPS: usize = 1 << 15;
+const TRIAL_GROUPS: usize = 1 << 13;
 
 fn is_full(groups: &Groups, memory: &MemoryReservation) -> bool {
     !has_room(memory, groups.bytes()) || groups.count() > MOST_GROUPS || memory.size() > MOST_BYTES

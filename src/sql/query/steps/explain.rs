@@ -139,6 +139,7 @@ fn access(scan: &Scan, bindings: &Bindings) -> String {
     };
     let mut keyed: Vec<_> =
         scan.key_filters.iter().map(|(at, _)| scan.schema.field(*at).name().as_str()).collect();
+    keyed.sort_unstable();
     keyed.dedup();
     if !keyed.is_empty() {
         text += &format!(", skipping rows whose {} a later join will not find", keyed.join(" or "));
@@ -257,15 +258,17 @@ impl<'p> Teller<'p> {
                 };
                 return open("RETRIEVE", from);
             }
-            Action::Join(_) | Action::Union => {
-                let spools: Vec<_> = step.inputs.iter().map(|input| self.spool(input)).collect();
-                let Action::Join(join) = &step.action else {
-                    return open(
-                        "RETRIEVE",
-                        spools.iter().map(|spool| format!("Spool {spool}")).collect::<Vec<_>>().join(" and "),
-                    );
-                };
+            Action::Join(join) => {
+                let mut spools = [0; 2];
+                for side in [join.build, 1 - join.build] {
+                    spools[side] = self.spool(&step.inputs[side]);
+                }
                 return open("JOIN", joining(join, &spools));
+            }
+            Action::Union => {
+                let spools: Vec<_> =
+                    step.inputs.iter().map(|input| format!("Spool {}", self.spool(input))).collect();
+                return open("RETRIEVE", spools.join(" and "));
             }
             Action::Project(_) | Action::Exchange(_) => None,
             Action::Filter(tests) => Some(format!("keeping rows with (\"{}\")", list(tests, " AND "))),

@@ -230,8 +230,12 @@ impl<'a> Planner<'a> {
         }
         let calls = exprs.split_off(node.group_expr.len());
         let keys = exprs;
-        let groups =
-            keys.iter().map(|key| input.domain(key).distinct).product::<f64>().min(input.rows).max(1.0);
+        let groups = columns_of(&keys)
+            .iter()
+            .map(|name| input.domain(&column(name)).distinct)
+            .product::<f64>()
+            .min(input.rows)
+            .max(1.0);
         let in_order = calls
             .iter()
             .any(|call| matches!(call, Expr::AggregateFunction(call) if !call.params.order_by.is_empty()));
