@@ -19,7 +19,8 @@ mod session;
 mod users;
 mod write;
 
-pub use outcome::{Batches, Outcome, ResultColumn, Tag};
+pub use outcome::{Batches, Composite, Outcome, ResultColumn, Tag};
 pub use parser::{CopyFormat, CopyOptions};
+pub use query::array_elements;
 pub use session::{CopyIn, Parsed, Prepared, Session, Status};
 pub use users::{set_first_password, verifier};

@@ -52,11 +52,26 @@ impl Outcome {
 pub struct ResultColumn {
     pub name: String,
     pub data_type: DataType,
+    /// Present if its text is that of an array, or JSON.
+    pub composite: Option<Composite>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Composite {
+    Array(DataType),
+    Json,
+}
+
+impl Composite {
+    pub fn oid(self) -> u32 {
+        const JSON: u32 = 114;
+        if let Composite::Array(element) = self { crate::dictionary::array_oid(element) } else { JSON }
+    }
 }
 
 impl ResultColumn {
-    pub(crate) fn new(name: impl fmt::Display, data_type: DataType) -> ResultColumn {
-        ResultColumn { name: name.to_string(), data_type }
+    pub fn new(name: impl fmt::Display, data_type: DataType) -> ResultColumn {
+        ResultColumn { name: name.to_string(), data_type, composite: None }
     }
 }
 

@@ -52,6 +52,17 @@ pub(crate) struct UniqueKey {
 }
 
 impl UniqueKey {
+    /// Its own name, or else one in PostgreSQL's style.
+    pub fn label(&self, table: &Name) -> Name {
+        self.name.clone().unwrap_or_else(|| match self.kind {
+            KeyKind::PrimaryKey => format!("{table}_pkey").into(),
+            _ => {
+                format!("{table}_{}_key", self.columns.iter().map(Name::as_str).collect::<Vec<_>>().join("_"))
+                    .into()
+            }
+        })
+    }
+
     pub fn is_on(&self, columns: &[Name]) -> bool {
         same_columns(&self.columns, columns)
     }
@@ -61,6 +72,13 @@ impl UniqueKey {
 pub(crate) struct Check {
     pub name: Option<Name>,
     pub text: String,
+}
+
+impl Check {
+    /// Its own name, or else one made from its position among the table's checks.
+    pub fn label(&self, table: &Name, position: usize) -> Name {
+        self.name.clone().unwrap_or_else(|| format!("{table}_check{}", position + 1).into())
+    }
 }
 
 /// Expressions are SQL text.

@@ -26,7 +26,11 @@ pub(crate) struct Scope {
     pub user: Name,
     pub session: u32,
     pub teradata: bool,
+    pub settings: LiveSettings,
 }
+
+/// The session's settings and their values, which a plan that is kept must read afresh.
+pub(crate) type LiveSettings = Arc<parking_lot::Mutex<Vec<(&'static str, String)>>>;
 
 pub(crate) fn no_such_database(name: &Name) -> Error {
     Error::new(Code::NoSuchDatabase, format!("database {name} does not exist"))
@@ -42,6 +46,11 @@ impl Scope {
                 let volatile = TableName::new(self.volatile.clone(), table.clone());
                 if self.catalog.table(&volatile).is_some() {
                     return Ok(volatile);
+                }
+                if let Some(name) = dictionary::in_pg_catalog(table)
+                    && !self.exists(&TableName::new(default.clone(), table.clone()))
+                {
+                    return Ok(name);
                 }
                 (default, table)
             }
@@ -66,6 +75,12 @@ impl Scope {
         if written.key() == "public" && !self.catalog.has_database(written) { default } else { written }
     }
 
+    /// The schema that PostgreSQL's clients see a database as.
+    pub fn schema_of(&self, database: &Name) -> Name {
+        let public = Name::new("public");
+        if self.schema(&public, &self.database) == database { public } else { database.clone() }
+    }
+
     pub fn name(&self, object: &ObjectName) -> Result<TableName> {
         self.qualify(object, &self.database)
     }
@@ -80,7 +95,7 @@ impl Scope {
     pub fn exists(&self, name: &TableName) -> bool {
         self.catalog.table(name).is_some()
             || self.catalog.entry(View::KIND, &View::key(name)).is_some()
-            || dictionary::relation(name, self).is_some()
+            || dictionary::has(name)
     }
 
     pub fn stored(&self, name: &TableName) -> Result<Arc<Table>> {
@@ -161,6 +176,7 @@ impl Scope {
             session: self.session,
             teradata: self.teradata,
             resolve: &resolve,
+            function: &|name, arguments| dictionary::function(self, name, arguments),
         })
     }
 

@@ -41,7 +41,7 @@ fn any_rows(random: &mut StdRng, width: usize, options: &CopyOptions) -> Rows {
 }
 
 fn written(rows: &Rows, width: usize, options: &CopyOptions) -> Vec<u8> {
-    let columns = vec![ResultColumn { name: "c".into(), data_type: DataType::Text }; width];
+    let columns = vec![ResultColumn::new("c", DataType::Text); width];
     let (mut writer, mut bytes) = (TextRows::new(&columns, options), Vec::new());
     for row in rows {
         let values =

@@ -92,7 +92,7 @@ pub fn row_description(out: &mut Vec<u8>, columns: &[ResultColumn], formats: &Fo
             let pg_type = postgres::Type::of(column.data_type);
             string(out, &column.name);
             out.extend([0; 6]); // The table and column that it comes from: not told.
-            out.extend(pg_type.oid.to_be_bytes());
+            out.extend(column.composite.map_or(pg_type.oid, |composite| composite.oid()).to_be_bytes());
             out.extend(pg_type.size.to_be_bytes());
             out.extend(postgres::modifier(column.data_type).to_be_bytes());
             out.extend([0, formats.is_binary(index).into()]);

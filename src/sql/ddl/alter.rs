@@ -78,12 +78,17 @@ impl Planner<'_> {
                 Ok(position) => return drop_column(design, position),
                 Err(error) => self.excuse(*if_exists, error)?,
             },
-            Alteration::DropConstraint { name, if_exists } if !design.has_constraint(name) => {
-                self.excuse(*if_exists, no_such_constraint(name))?;
-            }
-            Alteration::DropConstraint { name, .. } => {
-                design.rules.keys.retain(|key| key.name.as_ref() != Some(name));
-                design.rules.checks.retain(|check| check.name.as_ref() != Some(name));
+            Alteration::DropConstraint { name, if_exists } => {
+                let (table, TableRules { keys, checks, .. }) = (&old.name.table, &mut design.rules);
+                if let Some(position) = keys.iter().position(|key| key.label(table) == *name) {
+                    keys.remove(position);
+                } else if let Some(position) =
+                    (0..checks.len()).find(|&at| checks[at].label(table, at) == *name)
+                {
+                    checks.remove(position);
+                } else {
+                    self.excuse(*if_exists, no_such_constraint(name))?;
+                }
             }
             Alteration::DropKey(columns) => match design.key_on(&design.key_columns(columns)?) {
                 Some(position) => _ = design.rules.keys.remove(position),
@@ -153,7 +158,7 @@ impl Planner<'_> {
         let in_reach =
             |table: &&Arc<Table>| [&scope.database, &scope.volatile].contains(&&table.name.database);
         for table in scope.catalog.tables().filter(in_reach) {
-            if TableRules::of(table)?.keys.iter().any(|key| key.name.as_ref() == Some(name)) {
+            if TableRules::of(table)?.keys.iter().any(|key| key.label(&table.name.table) == *name) {
                 owners.push(compose::object(&table.name));
             }
         }

@@ -24,6 +24,7 @@ use crate::schema;
 use crate::scope::{Scope, no_such_database};
 use crate::users::Right;
 use crate::write::Modify;
+pub(crate) use expressions::columns_of;
 
 const MAX_NAME_CHARACTERS: usize = 128;
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use ampdb_engine::{LockInfo, SessionInfo, locks, sessions, statistics, table_sizes};
-use ampdb_rows::DataType::{BigInt, Boolean, Byte, Integer, Text, TimestampTz};
-use ampdb_rows::{Name, Result, Row};
+use ampdb_rows::{DataType, Name, Result, Row};
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
 
-use super::{Rows, Virtual, row};
+use super::{BIGINT, BOOLEAN, INTEGER, NAME, Rows, TEXT, Virtual, row};
+use crate::query::Type;
 use crate::schema::{self, TableRules};
 use crate::scope::Scope;
 use crate::users;
@@ -17,45 +17,45 @@ pub(super) const VIEWS: &[Virtual] = &[
     Virtual {
         name: "TableSizeV",
         columns: &[
-            ("Vproc", Integer),
-            ("DatabaseName", Text),
-            ("TableName", Text),
-            ("CurrentPerm", BigInt),
-            ("RowCount", BigInt),
-            ("RunCount", Integer),
+            ("Vproc", INTEGER),
+            ("DatabaseName", NAME),
+            ("TableName", NAME),
+            ("CurrentPerm", BIGINT),
+            ("RowCount", BIGINT),
+            ("RunCount", INTEGER),
         ],
         rows: Rows::Gathered(|scope| sizes(scope).boxed_local()),
     },
     Virtual {
         name: "LocksV",
         columns: &[
-            ("SessionNo", Integer),
-            ("Site", Text),
-            ("Level", Text),
-            ("DatabaseName", Text),
-            ("TableName", Text),
-            ("RowHash", Byte(4)),
-            ("Severity", Text),
-            ("Waiting", Boolean),
-            ("BlockedBy", Text),
+            ("SessionNo", INTEGER),
+            ("Site", TEXT),
+            ("Level", TEXT),
+            ("DatabaseName", NAME),
+            ("TableName", NAME),
+            ("RowHash", Type::Sql(DataType::Byte(4))),
+            ("Severity", TEXT),
+            ("Waiting", BOOLEAN),
+            ("BlockedBy", TEXT),
         ],
         rows: Rows::Gathered(|scope| lock_rows(scope).boxed_local()),
     },
     Virtual {
         name: "SessionInfoV",
         columns: &[
-            ("SessionNo", Integer),
-            ("UserName", Text),
-            ("LogonSource", Text),
-            ("Vproc", Integer),
-            ("LogonTime", TimestampTz(6)),
-            ("Statement", Text),
+            ("SessionNo", INTEGER),
+            ("UserName", NAME),
+            ("LogonSource", TEXT),
+            ("Vproc", INTEGER),
+            ("LogonTime", Type::Sql(DataType::TimestampTz(6))),
+            ("Statement", TEXT),
         ],
         rows: Rows::Gathered(|scope| session_rows(scope).boxed_local()),
     },
     Virtual {
         name: "StatisticsV",
-        columns: &[("Node", Text), ("Name", Text), ("Value", BigInt)],
+        columns: &[("Node", TEXT), ("Name", NAME), ("Value", BIGINT)],
         rows: Rows::Gathered(|_| counters().boxed_local()),
     },
 ];

@@ -1,75 +1,74 @@
 //! The DBC views of what has been defined.
 
-use ampdb_rows::DataType::{self, Integer, Text};
-use ampdb_rows::{Column, MAX_VALUE_BYTES, Name, Result, Row};
+use ampdb_rows::{Column, DataType, MAX_VALUE_BYTES, Name, Result, Row};
 
 use super::objects::{self, Object};
-use super::{Rows, Virtual, row, show};
+use super::{INTEGER, NAME, Rows, TEXT, Virtual, row, show};
 use crate::schema::{ColumnRules, KeyKind};
 use crate::scope::Scope;
 
 pub(super) const VIEWS: &[Virtual] = &[
     Virtual {
         name: "DatabasesV",
-        columns: &[("DatabaseName", Text)],
+        columns: &[("DatabaseName", NAME)],
         rows: Rows::Defined(|scope| Ok(objects::databases(scope)?.iter().map(|name| row![name]).collect())),
     },
     Virtual {
         name: "TablesV",
         columns: &[
-            ("DatabaseName", Text),
-            ("TableName", Text),
-            ("TableKind", Text),
-            ("CheckOpt", Text),
-            ("ProtectionType", Text),
-            ("CommentString", Text),
-            ("RequestText", Text),
+            ("DatabaseName", NAME),
+            ("TableName", NAME),
+            ("TableKind", TEXT),
+            ("CheckOpt", TEXT),
+            ("ProtectionType", TEXT),
+            ("CommentString", TEXT),
+            ("RequestText", TEXT),
         ],
         rows: Rows::Defined(tables),
     },
     Virtual {
         name: "ColumnsV",
         columns: &[
-            ("DatabaseName", Text),
-            ("TableName", Text),
-            ("ColumnId", Integer),
-            ("ColumnName", Text),
-            ("ColumnType", Text),
-            ("CommentString", Text),
-            ("Nullable", Text),
-            ("ColumnFormat", Text),
-            ("ColumnTitle", Text),
-            ("ColumnLength", Integer),
-            ("DecimalTotalDigits", Integer),
-            ("DecimalFractionalDigits", Integer),
-            ("DefaultValue", Text),
-            ("UpperCaseFlag", Text),
-            ("IdColType", Text),
+            ("DatabaseName", NAME),
+            ("TableName", NAME),
+            ("ColumnId", INTEGER),
+            ("ColumnName", NAME),
+            ("ColumnType", TEXT),
+            ("CommentString", TEXT),
+            ("Nullable", TEXT),
+            ("ColumnFormat", TEXT),
+            ("ColumnTitle", TEXT),
+            ("ColumnLength", INTEGER),
+            ("DecimalTotalDigits", INTEGER),
+            ("DecimalFractionalDigits", INTEGER),
+            ("DefaultValue", TEXT),
+            ("UpperCaseFlag", TEXT),
+            ("IdColType", TEXT),
         ],
         rows: Rows::Defined(columns),
     },
     Virtual {
         name: "IndicesV",
         columns: &[
-            ("DatabaseName", Text),
-            ("TableName", Text),
-            ("IndexNumber", Integer),
-            ("IndexType", Text),
-            ("UniqueFlag", Text),
-            ("IndexName", Text),
-            ("ColumnName", Text),
-            ("ColumnPosition", Integer),
+            ("DatabaseName", NAME),
+            ("TableName", NAME),
+            ("IndexNumber", INTEGER),
+            ("IndexType", TEXT),
+            ("UniqueFlag", TEXT),
+            ("IndexName", NAME),
+            ("ColumnName", NAME),
+            ("ColumnPosition", INTEGER),
         ],
         rows: Rows::Defined(indices),
     },
     Virtual {
         name: "UsersV",
-        columns: &[("UserName", Text)],
-        rows: Rows::Defined(|scope| Ok(objects::users(scope).iter().map(|name| row![name]).collect())),
+        columns: &[("UserName", NAME)],
+        rows: Rows::Defined(|scope| Ok(crate::users::all(&scope.catalog).map(|name| row![name]).collect())),
     },
     Virtual {
         name: "AllRightsV",
-        columns: &[("UserName", Text), ("DatabaseName", Text), ("TableName", Text), ("AccessRight", Text)],
+        columns: &[("UserName", NAME), ("DatabaseName", NAME), ("TableName", NAME), ("AccessRight", TEXT)],
         rows: Rows::Defined(|scope| {
             let grants = objects::grants(scope)?.into_iter();
             Ok(grants

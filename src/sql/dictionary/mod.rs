@@ -4,6 +4,7 @@ mod activity;
 mod cell;
 mod definitions;
 mod objects;
+mod postgres;
 mod show;
 
 use std::sync::Arc;
@@ -12,18 +13,26 @@ use ampdb_rows::{DataType, Name, Result, Row, TableName};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 
-use crate::query::Relation;
+use crate::query::{PgType, Relation, Type};
 use crate::scope::Scope;
 pub(crate) use cell::{Cell, row};
+use postgres::{INFORMATION_SCHEMA, PG_CATALOG};
+pub(crate) use postgres::{array_oid, function};
 pub(crate) use show::show;
 
 /// The first user and the first database.
 pub(crate) const DBC: &str = "dbc";
 
+const NAME: Type = Type::Postgres(PgType::Name);
+const TEXT: Type = Type::Sql(DataType::Text);
+const BOOLEAN: Type = Type::Sql(DataType::Boolean);
+const INTEGER: Type = Type::Sql(DataType::Integer);
+const BIGINT: Type = Type::Sql(DataType::BigInt);
+
 /// A table whose rows are made each time that it is read.
 struct Virtual {
     name: &'static str,
-    columns: &'static [(&'static str, DataType)],
+    columns: &'static [(&'static str, Type)],
     rows: Rows,
 }
 
@@ -36,22 +45,36 @@ enum Rows {
 
 /// Whether it is one of PostgreSQL's schemas, which no database may be named after.
 pub(crate) fn is_schema(name: &Name) -> bool {
-    name.matches("pg_catalog") || name.matches("information_schema")
+    name.matches(PG_CATALOG) || name.matches(INFORMATION_SCHEMA)
 }
 
 fn find(name: &TableName) -> Option<&'static Virtual> {
-    let mut views = definitions::VIEWS.iter().chain(activity::VIEWS);
-    views.find(|view| name.database.matches(DBC) && name.table.matches(view.name))
+    let tables: &[&[Virtual]] = match name.database.key() {
+        DBC => &[definitions::VIEWS, activity::VIEWS],
+        PG_CATALOG => &[postgres::TABLES],
+        _ => return None,
+    };
+    tables.iter().copied().flatten().find(|table| name.table.matches(table.name))
+}
+
+pub(crate) fn has(name: &TableName) -> bool {
+    find(name).is_some() || postgres::has_view(name)
 }
 
 /// Whether no statement may define the name.
 pub(crate) fn owns(name: &TableName) -> bool {
-    is_schema(&name.database) || find(name).is_some()
+    is_schema(&name.database) || has(name)
+}
+
+/// PostgreSQL's catalogs are found from any database.
+pub(crate) fn in_pg_catalog(table: &Name) -> Option<TableName> {
+    table.key().starts_with("pg_").then(|| TableName::new(PG_CATALOG, table.clone())).filter(has)
 }
 
 pub(crate) fn relation(name: &TableName, scope: &Scope) -> Option<Relation> {
-    let (view, scope) = (find(name)?, scope.clone());
-    let columns = view.columns.iter().map(|&(name, data_type)| (Name::new(name), data_type)).collect();
+    let Some(view) = find(name) else { return postgres::view(name, scope) };
+    let scope = scope.clone();
+    let columns = view.columns.iter().map(|&(name, kind)| (Name::new(name), kind)).collect();
     let rows = Arc::new(move || match view.rows {
         Rows::Defined(rows) => ready(rows(&scope)).boxed_local(),
         Rows::Gathered(rows) => rows(scope.clone()),

@@ -7,7 +7,7 @@ use ampdb_rows::{Column, Name, Result, Table, TableName};
 use crate::query::OutputColumn;
 use crate::schema::{self, ColumnRules, TableRules, View};
 use crate::scope::Scope;
-use crate::users::{self, Grant, PUBLIC, Right};
+use crate::users::{Grant, PUBLIC, Right};
 
 pub(super) enum Object {
     Table(Arc<Table>, TableRules),
@@ -113,8 +113,4 @@ pub(super) fn databases(scope: &Scope) -> Result<Vec<Name>> {
         scope.is_dbc() || *name == scope.database || grants.iter().any(|grant| grant.database == *name)
     };
     Ok(scope.catalog.databases().filter(in_sight).collect())
-}
-
-pub(super) fn users(scope: &Scope) -> Vec<Name> {
-    users::all(&scope.catalog).collect()
 }

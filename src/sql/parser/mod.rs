@@ -16,7 +16,7 @@ mod users;
 mod words;
 
 use ampdb_rows::{Code, Error, Name, Result};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, LockType, NonBlock, Query};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, LockType, NonBlock, ObjectName, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -93,6 +93,10 @@ pub(crate) fn query(text: &str) -> Result<Query> {
 
 pub(crate) fn expression(text: &str) -> Result<Expr> {
     parse(text, |parser| Ok(parser.parse_expr()?))
+}
+
+pub(crate) fn object_name(text: &str) -> Result<ObjectName> {
+    parse(text, |parser| parser.object())
 }
 
 fn read_request(parser: &mut Parser, text: &str) -> Parse<Request> {

@@ -15,11 +15,11 @@ use crate::parser::shape::Slot;
 use crate::parser::statement::{Change, CopyConflict, Insert, InsertSource, Request, Show, Statement};
 use crate::parser::{self, unsupported};
 use crate::point::{ChangeByKey, InsertValues, Lookup, PointPlan, plain_select};
-use crate::query::QueryPlan;
+use crate::query::{OutputColumn, PgType, QueryPlan};
 use crate::scope::Scope;
 use crate::users::Right;
 use crate::write::{DeleteRange, Modify, OnConflict, Target};
-use crate::{CopyOptions, ResultColumn, compose, dictionary, schema};
+use crate::{Composite, CopyOptions, ResultColumn, compose, dictionary, schema};
 pub(crate) use locks::Locks;
 
 pub(crate) struct Plan {
@@ -299,7 +299,14 @@ pub(crate) fn deletion(scope: &Scope, table: &Arc<Table>, condition: Expr) -> Re
 }
 
 pub(crate) fn result_columns(plan: &QueryPlan) -> Vec<ResultColumn> {
-    plan.columns().iter().map(|column| ResultColumn::new(&column.name, column.data_type)).collect()
+    let describe = |column: &OutputColumn| {
+        let composite = match column.pg_type {
+            Some(PgType::Array(element)) => Some(Composite::Array(element)),
+            kind => (kind == Some(PgType::Json)).then_some(Composite::Json),
+        };
+        ResultColumn { composite, ..ResultColumn::new(&column.name, column.data_type) }
+    };
+    plan.columns().iter().map(describe).collect()
 }
 
 pub(crate) fn check_count(values: usize, columns: usize) -> Result<()> {

@@ -43,7 +43,7 @@ use self::{
     steps::{Program, Statistics},
 };
 pub use self::{
-    bind::data_type,
+    bind::{CatalogFunction, PgType, Type, array_elements, array_text, data_type},
     error::error_of,
     logical::VirtualRows,
     run::key_filter_of,
@@ -62,6 +62,8 @@ pub struct PlanContext<'a> {
     pub teradata: bool,
     /// Finds a table or a view, given the database to assume and the user whose rights count.
     pub resolve: &'a dyn Fn(&ast::ObjectName, &Name, &Name) -> ampdb_rows::Result<Relation>,
+    /// Finds a function that reads the catalog, by its name and its number of arguments.
+    pub function: &'a dyn Fn(&str, usize) -> Option<CatalogFunction>,
 }
 
 pub enum Relation {
@@ -76,7 +78,7 @@ pub enum Relation {
     /// Rows that are made when asked for. Their text is NOT CASESPECIFIC.
     Virtual {
         name: TableName,
-        columns: Vec<(Name, DataType)>,
+        columns: Vec<(Name, Type)>,
         rows: VirtualRows,
     },
 }
@@ -86,6 +88,8 @@ pub struct OutputColumn {
     pub name: Name,
     pub data_type: DataType,
     pub case_specific: bool,
+    /// What the text of a `data_type` of TEXT stands for.
+    pub pg_type: Option<PgType>,
 }
 
 /// A query that can be run any number of times.
@@ -136,8 +140,9 @@ pub fn plan(
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
         for (name, value) in bound.outputs {
             let (data_type, case_specific) = (value.kind.settled(), value.case_specific);
+            let pg_type = if let Type::Postgres(kind) = value.kind { Some(kind) } else { None };
             outputs.push(named(binder.cast(value, data_type)?.expr, &binder.fresh(name.as_str())));
-            columns.push(OutputColumn { name, data_type, case_specific });
+            columns.push(OutputColumn { name, data_type, case_specific, pg_type });
         }
         let settings = OptimizerContext::new_with_config_options(compile::OPTIONS.clone());
         let optimize = |plan| Ok::<_, Failure>(OPTIMIZER.optimize(plan, &settings, |_, _| {})?);

@@ -114,6 +114,7 @@ impl Session {
             user: self.user.clone(),
             session: self.id(),
             teradata: self.settings.teradata,
+            settings: self.settings.live.clone(),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! SET and SHOW: ampdb's own settings, and those of PostgreSQL's that its clients expect.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ampdb_engine::Catalog;
 use ampdb_rows::{Code, Error, Name, Result};
+use parking_lot::Mutex;
 
 use crate::dictionary::DBC;
-use crate::scope::no_such_database;
+use crate::scope::{LiveSettings, no_such_database};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -48,7 +50,7 @@ const READ_ONLY: usize = 4;
 const DEFAULT_READ_ONLY: usize = 5;
 const AUTHORIZATION: usize = 6;
 
-const SETTINGS: [Setting; 32] = [
+const SETTINGS: [Setting; 34] = [
     quiet("database", DBC, Kind::Database),
     quiet("mode", "standard", Kind::Choice(&["standard", "teradata"])),
     quiet("lock_timeout", "0", Kind::Duration),
@@ -74,11 +76,13 @@ const SETTINGS: [Setting; 32] = [
     quiet("check_function_bodies", "on", Kind::Free),
     quiet("client_min_messages", "notice", Kind::Free),
     quiet("dateform", "ansidate", Kind::Overruled),
+    quiet("default_table_access_method", "heap", Kind::Overruled),
     quiet("default_transaction_isolation", "serializable", Kind::Overruled),
     quiet("extra_float_digits", "1", Kind::Free),
     quiet("idle_in_transaction_session_timeout", "0", Kind::Fixed(&["0"])),
     quiet("jit", "off", Kind::Overruled),
     quiet("max_identifier_length", "128", Kind::Fixed(&[])),
+    quiet("max_index_keys", "64", Kind::Fixed(&[])),
     quiet("query_band", "", Kind::Free),
     quiet("row_security", "off", Kind::Overruled),
     quiet("search_path", "public", Kind::SearchPath),
@@ -93,6 +97,7 @@ pub(super) struct Settings {
     /// Values to bring back when the transaction ends, after SET LOCAL.
     suspended: Vec<(usize, String)>,
     unreported: Vec<usize>,
+    pub live: LiveSettings,
     pub database: Name,
     pub teradata: bool,
     pub lock_timeout: Option<Duration>,
@@ -118,7 +123,9 @@ impl Settings {
     pub fn new(user: &Name) -> Settings {
         let mut values: Vec<String> = SETTINGS.iter().map(|setting| setting.default.into()).collect();
         values[AUTHORIZATION] = user.to_string();
+        let named = SETTINGS.iter().map(|setting| setting.name).zip(values.clone());
         Settings {
+            live: Arc::new(Mutex::new(named.collect())),
             initial: values.clone(),
             values,
             suspended: Vec::new(),
@@ -214,6 +221,9 @@ impl Settings {
         self.teradata = self.values[MODE] == "teradata";
         let chosen = self.suspended.iter().any(|(suspended, _)| *suspended == READ_ONLY);
         self.read_only = self.values[if chosen { READ_ONLY } else { DEFAULT_READ_ONLY }] == "on";
+        let mut live = self.live.lock();
+        live[at].1.clone_from(&self.values[at]);
+        live[READ_ONLY].1 = if self.read_only { "on" } else { "off" }.into();
         if at == DATABASE {
             self.database = Name::new(&self.values[DATABASE]);
         }

@@ -63,7 +63,7 @@ impl UniqueIndex {
                 Ok(Subtable { table: found.map_or_else(|| scope.stored(name), Ok)?, columns })
             };
             let subtable = key.subtable.as_ref().map(subtable).transpose()?;
-            Ok(UniqueIndex { name: key.name.clone(), columns, subtable })
+            Ok(UniqueIndex { name: Some(key.label(&table.name.table)), columns, subtable })
         };
         rules.keys.iter().map(index).collect()
     }

@@ -135,9 +135,8 @@ impl Binder<'_> {
             "user" | "current_user" | "session_user" | "current_role" => {
                 self.text_literal(self.context.user.as_str())
             }
-            "database" | "current_catalog" | "current_schema" => {
-                self.text_literal(self.context.database.as_str())
-            }
+            "current_schema" => self.catalog_call(name, Vec::new())?,
+            "database" | "current_catalog" => self.text_literal(self.context.database.as_str()),
             "session" => integer(self.context.session as i32),
             _ => return Ok(None),
         }))

@@ -55,6 +55,9 @@ fn format_of(format: &ast::CastFormat) -> Result<String> {
 impl Binder<'_> {
     pub fn expr(&mut self, written: &ast::Expr) -> Result<Typed> {
         use ast::Expr as A;
+        if let Some(value) = self.postgres_expr(written)? {
+            return Ok(value);
+        }
         let negate =
             |value: Typed, negated: bool| if negated { Typed::boolean(not(value.expr)) } else { value };
         let mut test = |operand, test: fn(Expr) -> Expr| Ok(Typed::boolean(test(self.condition(operand)?)));
@@ -283,6 +286,7 @@ impl Binder<'_> {
         negated: bool,
     ) -> Result<Typed> {
         let (value, pattern) = (self.expr(value)?, self.expr(pattern)?);
+        let ignore_case = ignore_case || value.kind == Type::Postgres(super::PgType::Name);
         let (value, mut pattern) = (self.cast(value, DataType::Text)?, self.cast(pattern, DataType::Text)?);
         if let Some(escape) = escape {
             let escape = escape.value.clone().into_string().unwrap_or_default();

@@ -311,16 +311,14 @@ impl Binder<'_> {
             Relation::Virtual { name, columns, rows } => {
                 let fields = columns
                     .iter()
-                    .map(|(name, data_type)| Field::new(name.as_str(), data_type.arrow(), true))
+                    .map(|(name, kind)| Field::new(name.as_str(), kind.arrow(), true))
                     .collect();
                 let names: Vec<_> = columns.iter().map(|(name, _)| self.fresh(name.as_str())).collect();
-                let outputs = columns.iter().zip(&names).map(|((shown, data_type), name)| {
-                    (
-                        shown.clone(),
-                        Typed { expr: column(name), kind: Type::Sql(*data_type), case_specific: false },
-                    )
+                let outputs = columns.iter().zip(&names).map(|((shown, kind), name)| {
+                    (shown.clone(), Typed { expr: column(name), kind: *kind, case_specific: false })
                 });
                 let (outputs, database) = (outputs.collect(), name.database.clone());
+                let columns = columns.into_iter().map(|(name, kind)| (name, kind.held_as())).collect();
                 let plan =
                     self.scan(own_name.as_str(), Origin::Virtual { name, columns, rows }, fields, &names)?;
                 (Tables::of(Bound { plan, outputs }, Some(&own_name)), database)

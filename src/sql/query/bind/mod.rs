@@ -10,6 +10,7 @@ mod exprs;
 mod from;
 mod grouping;
 mod operators;
+mod postgres;
 mod queries;
 mod scope;
 mod select;
@@ -31,11 +32,10 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan, TableScanBuilder},
 };
 
-pub use self::types::data_type;
-pub(super) use self::{
-    aggregates::refuse_aggregates,
-    subqueries::has_subquery,
-    types::{Type, Typed},
+pub(super) use self::{aggregates::refuse_aggregates, subqueries::has_subquery, types::Typed};
+pub use self::{
+    postgres::{CatalogFunction, PgType, array_elements, array_text},
+    types::{Type, data_type},
 };
 use self::{queries::Cte, scope::Scope};
 use super::{

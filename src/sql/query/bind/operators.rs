@@ -85,6 +85,9 @@ impl Binder<'_> {
             return Ok(Typed::boolean(if *operator == A::And { left.and(right) } else { left.or(right) }));
         }
         let (left, right) = (self.expr(left)?, self.expr(right)?);
+        if let Some(value) = self.postgres_operator(&left, operator, &right)? {
+            return Ok(value);
+        }
         match operator {
             A::Plus => self.arithmetic(left, Operator::Plus, right),
             A::Minus => self.arithmetic(left, Operator::Minus, right),

@@ -89,6 +89,9 @@ impl Binder<'_> {
         if let Some((_, clause)) = foreign.iter().find(|(present, _)| *present) {
             return unsupported(clause);
         }
+        if let Some(lowered) = super::postgres::lowered(select)? {
+            return self.select(&lowered, tail, targets);
+        }
         let tables = self.tables(&select.from)?;
         let scope = Scope {
             windows: select.named_window.clone(),

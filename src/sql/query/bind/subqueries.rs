@@ -154,7 +154,7 @@ impl Binder<'_> {
                     .map(|value| Ok(self.comparison(left, operator, value)?.expr))
                     .collect::<Result<_>>()?,
             ),
-            other => return unsupported(format!("ANY or ALL of {other}")),
+            array => self.any_element(left, operator, array)?,
         };
         Ok(Typed::boolean(if all { !any } else { any }))
     }

@@ -10,7 +10,10 @@ use datafusion::{
     sql::sqlparser::ast,
 };
 
-use super::Binder;
+use super::{
+    Binder,
+    postgres::{PgType, make_plain},
+};
 use crate::query::{
     error::{Result, fail, unsupported},
     functions::{cast as casts, dates, text},
@@ -27,6 +30,7 @@ pub enum Type {
     Sql(DataType),
     /// No column can hold an interval. In a result it is text.
     Interval,
+    Postgres(PgType),
 }
 
 #[derive(Clone, Debug)]
@@ -42,16 +46,22 @@ impl Type {
             Self::Unknown => Arrow::Null,
             Self::Sql(data_type) => data_type.arrow(),
             Self::Interval => dates::INTERVAL,
+            Self::Postgres(kind) => kind.held_as().arrow(),
         }
     }
 
     pub fn is(self, test: impl Fn(DataType) -> bool) -> bool {
-        matches!(self, Self::Sql(data_type) if test(data_type))
+        matches!(self, Self::Sql(_) | Self::Postgres(PgType::Name) if test(self.settled()))
     }
 
     /// The type that it has in a result.
     pub fn settled(self) -> DataType {
         if let Self::Sql(data_type) = self { data_type } else { DataType::Text }
+    }
+
+    /// The type of its values while the query runs.
+    pub fn held_as(self) -> DataType {
+        if let Self::Postgres(kind) = self { kind.held_as() } else { self.settled() }
     }
 }
 
@@ -61,6 +71,7 @@ impl fmt::Display for Type {
             Self::Unknown => f.write_str("NULL"),
             Self::Sql(data_type) => data_type.fmt(f),
             Self::Interval => f.write_str("INTERVAL"),
+            Self::Postgres(kind) => f.write_str(&kind.name()),
         }
     }
 }
@@ -101,7 +112,7 @@ impl Typed {
             _ if self.ignores_case() => text::fold(self.expr.clone()),
             Type::Interval => dates::length(self.expr.clone()),
             Type::Unknown => Expr::Literal(ScalarValue::Boolean(None), None),
-            Type::Sql(_) => self.expr.clone(),
+            Type::Sql(_) | Type::Postgres(_) => self.expr.clone(),
         }
     }
 
@@ -186,6 +197,7 @@ impl Binder<'_> {
 
     /// Casts values to one type. They ignore case only if all of them do.
     pub(super) fn unify(&mut self, mut values: Vec<Typed>) -> Result<Vec<Typed>> {
+        make_plain(&mut values);
         let is_text = |value: &Typed| value.kind.is(DataType::is_text);
         let known = values.iter().filter(|value| value.kind != Type::Unknown);
         let lead = known.min_by_key(|value| is_text(value)).map(|value| value.kind);
@@ -242,6 +254,7 @@ impl Binder<'_> {
         match to {
             _ if value.kind == to => Ok(value),
             Type::Sql(to) => self.cast(value, to),
+            Type::Postgres(_) => self.convert(value, to),
             Type::Interval if value.kind == Type::Unknown || value.kind.is(DataType::is_text) => {
                 Ok(Typed::interval(cast(self.cast(value, DataType::Text)?.expr, dates::INTERVAL)))
             }
@@ -254,6 +267,7 @@ impl Binder<'_> {
         let from = match value.kind {
             Type::Sql(from) => from,
             Type::Unknown => return self.cast_unknown(value, to),
+            Type::Postgres(from) => return self.cast_from(value, from, to),
             Type::Interval if to.is_text() => {
                 let text = self.loose(cast(value.expr, Arrow::Utf8), Type::Sql(T::Text));
                 return self.cast(text, to);

@@ -1,0 +1,314 @@
+//! Arrays of one dimension, held in PostgreSQL's text form.
+
+use std::collections::HashSet;
+
+use ampdb_rows::{Code, ColumnBuilder, DataType, Error, Rounding, Row, Value, fold, text};
+use arrow::array::ArrayRef;
+use datafusion::{
+    logical_expr::{Expr, Operator, lit},
+    sql::sqlparser::ast,
+};
+
+use super::{
+    PgType,
+    functions::{null, rowwise, string},
+    is_array, typed,
+};
+use crate::query::{
+    bind::{Binder, Type, Typed, types::roomy},
+    error::{Result, fail, unsupported},
+    functions::Native,
+};
+
+/// Also reads a vector. `None` is NULL.
+pub fn array_elements(array: &str) -> ampdb_rows::Result<Vec<Option<String>>> {
+    let malformed = || Error::new(Code::BadValue, format!("'{array:.60}' is not an array of one dimension"));
+    let Some(inside) = array.trim().strip_prefix('{') else {
+        let number = |word: &str| word.parse::<i32>().map(|_| Some(word.into())).map_err(|_| malformed());
+        return array.split_whitespace().map(number).collect();
+    };
+    let inside = inside.strip_suffix('}').ok_or_else(malformed)?.trim();
+    let (mut elements, mut characters) = (Vec::new(), inside.chars());
+    let mut more = !inside.is_empty();
+    while more {
+        // Blanks count only up to the last quoted or escaped character.
+        let (mut element, mut quoted, mut literal) = (String::new(), false, None);
+        more = loop {
+            match characters.next() {
+                Some('"') => (quoted, literal) = (!quoted, Some(element.len())),
+                Some('\\') => {
+                    element.push(characters.next().ok_or_else(malformed)?);
+                    literal = Some(element.len());
+                }
+                Some(character) if quoted => element.push(character),
+                Some(',') => break true,
+                Some('{' | '}') => return Err(malformed()),
+                Some(blank) if blank.is_whitespace() && element.is_empty() => {}
+                Some(character) => element.push(character),
+                None if quoted => return Err(malformed()),
+                None => break false,
+            }
+        };
+        element.truncate(element.trim_end().len().max(literal.unwrap_or(0)));
+        elements
+            .push(Some(element).filter(|element| literal.is_some() || !element.eq_ignore_ascii_case("NULL")));
+    }
+    Ok(elements)
+}
+
+pub fn array_text(elements: impl IntoIterator<Item = Option<String>>) -> String {
+    format!("{{{}}}", elements.into_iter().map(element_text).collect::<Vec<_>>().join(","))
+}
+
+fn element_text(element: Option<String>) -> String {
+    let special = |character: char| character.is_whitespace() || "{},\"\\".contains(character);
+    match element {
+        None => "NULL".into(),
+        Some(text) if text.is_empty() || text.eq_ignore_ascii_case("NULL") || text.contains(special) => {
+            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+        }
+        Some(text) => text,
+    }
+}
+
+fn written(value: Value, data_type: DataType) -> Option<String> {
+    let mut bytes = Vec::new();
+    (!value.is_null()).then(|| {
+        text::write(value, data_type, &mut bytes);
+        String::from_utf8_lossy(&bytes).into()
+    })
+}
+
+fn parsed(element: Option<&str>, data_type: DataType) -> ampdb_rows::Result<Row> {
+    let Some(element) = element else { return Ok(null()) };
+    Ok(Row::from_iter([text::parse(element.as_bytes(), data_type, Rounding::Refuse, &mut Vec::new())?]))
+}
+
+fn text_row(text: &str) -> Row {
+    Row::from_iter([Value::Bytes(text.as_bytes())])
+}
+
+fn elements_of(array: Value) -> ampdb_rows::Result<Vec<Option<String>>> {
+    array_elements(string(array))
+}
+
+/// The type of its elements, and the subscript of the first.
+fn shape(array: &Typed) -> Result<(DataType, i32)> {
+    match array.kind {
+        Type::Postgres(PgType::Array(element)) => Ok((element, 1)),
+        Type::Postgres(PgType::Vector) => Ok((DataType::Integer, 0)),
+        other => fail(Code::TypeMismatch, format!("an array is needed, not {other}")),
+    }
+}
+
+fn array_of(expr: Expr, element: DataType) -> Typed {
+    let element = if element.is_text() { DataType::Text } else { element };
+    typed(Typed::new(expr, DataType::Text), PgType::Array(element))
+}
+
+impl Binder<'_> {
+    /// `ARRAY[a, b]`
+    pub(super) fn array(&mut self, elements: Vec<Typed>) -> Result<Typed> {
+        if elements.iter().any(is_array) {
+            return unsupported("arrays of arrays");
+        }
+        let elements = self.unify(elements)?;
+        let Some(element) = elements.first().map(|first| first.kind.settled()) else {
+            return Ok(array_of(lit("{}"), DataType::Text));
+        };
+        let exprs =
+            elements.into_iter().map(|value| Ok(self.cast(value, element)?.expr)).collect::<Result<_>>()?;
+        let build = move |values: &[Value]| {
+            Ok(text_row(&array_text(values.iter().map(|&value| written(value, element)))))
+        };
+        Ok(array_of(rowwise("array", DataType::Text, build).with_detail(element).call(exprs), element))
+    }
+
+    /// Checks each element, and writes it as its type does.
+    pub(super) fn read_array(&mut self, array: Typed, element: DataType) -> Result<Typed> {
+        let read = move |values: &[Value]| {
+            if values[0].is_null() {
+                return Ok(null());
+            }
+            let convert =
+                |text: &Option<String>| Ok(written(parsed(text.as_deref(), element)?.get(0), element));
+            let elements =
+                elements_of(values[0])?.iter().map(convert).collect::<ampdb_rows::Result<Vec<_>>>()?;
+            Ok(text_row(&array_text(elements)))
+        };
+        let text = self.cast(array, DataType::Text)?.expr;
+        Ok(array_of(
+            rowwise("read_array", DataType::Text, read).with_detail(element).call(vec![text]),
+            element,
+        ))
+    }
+
+    /// ARRAY_AGG, which `aggregate` computes as STRING_AGG of these arguments.
+    pub(super) fn array_aggregate(
+        &mut self,
+        value: Typed,
+        aggregate: impl FnOnce(&mut Self, Vec<Typed>) -> Result<Typed>,
+    ) -> Result<Typed> {
+        if is_array(&value) {
+            return unsupported("arrays of arrays");
+        }
+        let element = value.kind.settled();
+        let write = move |values: &[Value]| Ok(text_row(&element_text(written(values[0], element))));
+        let text = rowwise("element", DataType::Text, write)
+            .with_detail(element)
+            .call(vec![self.cast(value, element)?.expr]);
+        let joined = aggregate(self, vec![Typed::new(text, DataType::Text), self.text_literal(",")])?;
+        let enclose = |values: &[Value], out: &mut ColumnBuilder| {
+            out.push(Value::Bytes(format!("{{{}}}", string(values[0])).as_bytes()));
+            Ok(())
+        };
+        Ok(array_of(Native::by_row("braces", DataType::Text, enclose).call(vec![joined.expr]), element))
+    }
+
+    /// `a[i]`, or a field of what `_pg_expandarray` gives, which is held as the array `{x,n}`.
+    pub(super) fn access(&mut self, root: &ast::Expr, chain: &[ast::AccessExpr]) -> Result<Typed> {
+        use ast::{AccessExpr as Access, Expr as A};
+        let (mut root, mut chain) = (root.clone(), chain);
+        if let A::Identifier(first) = &root {
+            let mut parts = vec![first.clone()];
+            while let [Access::Dot(A::Identifier(part)), rest @ ..] = chain {
+                parts.push(part.clone());
+                chain = rest;
+            }
+            root = A::CompoundIdentifier(parts);
+        }
+        let subscript = match chain {
+            [Access::Subscript(ast::Subscript::Index { index })] => self.expr(index)?,
+            [Access::Dot(A::Identifier(field))] if field.value.eq_ignore_ascii_case("x") => {
+                self.number_literal("1")?
+            }
+            [Access::Dot(A::Identifier(field))] if field.value.eq_ignore_ascii_case("n") => {
+                self.number_literal("2")?
+            }
+            _ => return unsupported("slices of arrays and fields of records"),
+        };
+        let (array, subscript) = (self.expr(&root)?, self.cast(subscript, DataType::BigInt)?);
+        let (element, first) = shape(&array)?;
+        let pick = move |values: &[Value]| match values {
+            [array @ Value::Bytes(_), Value::Int(subscript)] => {
+                let (elements, position) =
+                    (elements_of(*array)?, usize::try_from(subscript - i128::from(first)).ok());
+                parsed(position.and_then(|position| elements.get(position)?.as_deref()), element)
+            }
+            _ => Ok(null()),
+        };
+        let pick = rowwise("subscript", element, pick).with_detail(format!("{element} {first}"));
+        Ok(self.loose(pick.call(vec![array.expr, subscript.expr]), Type::Sql(element)))
+    }
+
+    pub(super) fn concatenate(&mut self, left: Typed, right: Typed) -> Result<Typed> {
+        let (element, _) = shape(if is_array(&left) { &left } else { &right })?;
+        let mut exprs = Vec::new();
+        for side in [left, right] {
+            let whole = is_array(&side) || side.kind == Type::Unknown || side.text_literal().is_some();
+            let side = if whole { side } else { self.array(vec![side])? };
+            exprs.push(self.read_array(side, element)?.expr);
+        }
+        let join = |sides: &[Value]| {
+            let sides = sides.iter().filter(|side| !side.is_null()).map(|&side| elements_of(side));
+            let sides = sides.collect::<ampdb_rows::Result<Vec<_>>>()?;
+            Ok(if sides.is_empty() { null() } else { text_row(&array_text(sides.concat())) })
+        };
+        Ok(array_of(rowwise("array_cat", DataType::Text, join).call(exprs), element))
+    }
+
+    /// `value = ANY (array)`
+    pub(in crate::query::bind) fn any_element(
+        &mut self,
+        value: &ast::Expr,
+        operator: Operator,
+        array: &ast::Expr,
+    ) -> Result<Expr> {
+        let (value, array) = (self.expr(value)?, self.expr(array)?);
+        if operator != Operator::Eq {
+            return unsupported("comparing with an array's elements by anything but = ANY or <> ALL");
+        }
+        let vague = value.kind == Type::Unknown || value.text_literal().is_some();
+        let common = match if vague && is_array(&array) { shape(&array)?.0 } else { value.kind.held_as() } {
+            whole if whole.is_integer() => DataType::BigInt,
+            other => roomy(other),
+        };
+        let folds = value.kind == Type::Postgres(PgType::Name) || value.ignores_case();
+        let key = move |value: Value| match value {
+            Value::Bytes(_) if folds => text_row(&fold(string(value))),
+            _ => Row::from_iter([value]),
+        };
+        let search = move |arrays: &[ArrayRef], rows| {
+            let (mut found, mut known, mut keys) =
+                (ColumnBuilder::new(DataType::Boolean, rows), Value::Null, HashSet::new());
+            for row in 0..rows {
+                let (value, array) = (Value::at(&arrays[0], row), Value::at(&arrays[1], row));
+                if !array.is_null() && array != known {
+                    let read = |text: &Option<String>| Ok(key(parsed(text.as_deref(), common)?.get(0)));
+                    (known, keys) =
+                        (array, elements_of(array)?.iter().map(read).collect::<ampdb_rows::Result<_>>()?);
+                }
+                found.push(match () {
+                    _ if array.is_null() || (value.is_null() && !keys.is_empty()) => Value::Null,
+                    _ if keys.contains(&key(value)) => Value::Int(1),
+                    _ if keys.contains(&null()) => Value::Null,
+                    _ => Value::Int(0),
+                });
+            }
+            Ok(found.finish())
+        };
+        let search = Native::new("any_element", DataType::Boolean.arrow(), search).taking_nulls();
+        let operands = vec![self.cast(value, common)?.expr, self.cast(array, DataType::Text)?.expr];
+        Ok(search.with_detail(format!("{common} {folds}")).call(operands))
+    }
+
+    /// CARDINALITY, ARRAY_LENGTH, ARRAY_LOWER and ARRAY_UPPER.
+    pub(super) fn measure(&mut self, name: &str, array: Typed, dimension: Option<Typed>) -> Result<Typed> {
+        let (first, function) = (i128::from(shape(&array)?.1), name.to_owned());
+        let measure = move |values: &[Value], out: &mut ColumnBuilder| {
+            let length = elements_of(values[0])?.len() as i128;
+            out.push(match function.as_str() {
+                "cardinality" => Value::Int(length),
+                _ if length == 0 || values[1] != Value::Int(1) => Value::Null,
+                "array_lower" => Value::Int(first),
+                "array_upper" => Value::Int(first + length - 1),
+                _ => Value::Int(length),
+            });
+            Ok(())
+        };
+        let dimension = dimension
+            .map_or(Ok(lit(1)), |given| self.cast(given, DataType::Integer).map(|given| given.expr))?;
+        let measure =
+            Native::by_row("measure", DataType::Integer, measure).with_detail(format!("{name} {first}"));
+        Ok(Typed::new(measure.call(vec![array.expr, dimension]), DataType::Integer))
+    }
+
+    /// ARRAY_TO_STRING
+    pub(super) fn join_elements(&mut self, array: Typed, separator: Typed) -> Result<Typed> {
+        shape(&array)?;
+        let join = |values: &[Value], out: &mut ColumnBuilder| {
+            let elements: Vec<_> = elements_of(values[0])?.into_iter().flatten().collect();
+            out.push(Value::Bytes(elements.join(string(values[1])).as_bytes()));
+            Ok(())
+        };
+        let operands = vec![array.expr, self.cast(separator, DataType::Text)?.expr];
+        Ok(self.loose(
+            Native::by_row("array_to_string", DataType::Text, join).call(operands),
+            Type::Sql(DataType::Text),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn elements_come_back_as_they_went_in() {
+        let elements = ["a", "", " b ", "NULL", "c,\"d\\", "{}"].map(|text| Some(text.to_owned()));
+        let elements = [&elements[..], &[None]].concat();
+        assert_eq!(array_elements(&array_text(elements.clone())).unwrap(), elements);
+        assert_eq!(array_elements(" { a b , null } ").unwrap(), [Some("a b".into()), None]);
+        assert!(["{a", "{{1}}", "{\"a}", "a"].iter().all(|text| array_elements(text).is_err()));
+    }
+}
