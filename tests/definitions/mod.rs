@@ -3,6 +3,7 @@
 mod alter;
 mod dictionary;
 mod partitions;
+mod postgres;
 mod rights;
 mod tables;
 mod views;

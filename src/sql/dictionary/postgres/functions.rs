@@ -97,10 +97,10 @@ const FUNCTIONS: &[(&str, &[Type], usize, Type, Body)] = &[
     }),
     ("has_schema_privilege", &[TEXT, TEXT], 2, BOOLEAN, |call| {
         let schema = call.text(0).and_then(|name| call.model.schema_named(&Name::new(name)));
-        one(schema.map(|schema| {
-            call.text(1).is_some_and(|right| right.eq_ignore_ascii_case("usage"))
-                || call.holds(&call.model.homes[&schema], None)
-        }))
+        one(schema.map(|schema| call.holds(&call.model.homes[&schema], None)))
+    }),
+    ("has_database_privilege", &[TEXT, TEXT], 2, BOOLEAN, |call| {
+        one(call.text(0).map(|name| call.holds(&Name::new(name), None)))
     }),
     ("pg_size_pretty", &[BIGINT], 1, TEXT, |call| match call.values[0] {
         Value::Int(bytes) => one(Some(pretty_size(bytes))),
@@ -189,11 +189,12 @@ impl Call<'_> {
     fn holds(&self, database: &Name, table: Option<&Name>) -> bool {
         let held = users::right(&self.scope.catalog, &self.scope.user, database, table);
         self.text(1).unwrap_or_default().to_lowercase().split(',').any(|privilege| {
-            held >= Some(match privilege.trim() {
-                "select" => Right::Read,
-                "insert" | "update" | "delete" | "truncate" => Right::Write,
-                _ => Right::All,
-            })
+            held >= match privilege.trim() {
+                "connect" | "usage" | "temp" | "temporary" => None,
+                "select" => Some(Right::Read),
+                "insert" | "update" | "delete" | "truncate" => Some(Right::Write),
+                _ => Some(Right::All),
+            }
         })
     }
 }

@@ -16,7 +16,7 @@ FROM pg_catalog.pg_roles;
 
 CREATE VIEW pg_database AS
 SELECT oid, name AS datname, 10 AS datdba, 6 AS encoding, 'c' AS datlocprovider, FALSE AS datistemplate,
-    TRUE AS datallowconn, -1 AS datconnlimit, 0 AS dattablespace, 'C' AS datcollate, 'C' AS datctype,
+    TRUE AS datallowconn, -1 AS datconnlimit, 1663 AS dattablespace, 'C' AS datcollate, 'C' AS datctype,
     NULL::text AS daticulocale, NULL::text AS daticurules, NULL::text[] AS datacl
 FROM amp_databases;
 
@@ -66,7 +66,8 @@ CREATE VIEW pg_constraint AS
 SELECT oid, name AS conname, namespace AS connamespace, kind AS contype, FALSE AS condeferrable,
     FALSE AS condeferred, TRUE AS convalidated, relation AS conrelid, 0 AS contypid, index_oid AS conindid,
     0 AS conparentid, 0 AS confrelid, ' ' AS confupdtype, ' ' AS confdeltype, ' ' AS confmatchtype,
-    TRUE AS conislocal, FALSE AS connoinherit, numbers AS conkey, NULL::smallint[] AS confkey,
+    TRUE AS conislocal, 0::smallint AS coninhcount,
+    FALSE AS connoinherit, numbers AS conkey, NULL::smallint[] AS confkey,
     CASE kind WHEN 'c' THEN SUBSTR(definition, 7) END AS conbin
 FROM amp_constraints;
 
@@ -86,6 +87,9 @@ FROM amp_types;
 
 CREATE VIEW pg_am AS
 SELECT 405 AS oid, 'hash'::name AS amname, 'i' AS amtype;
+
+CREATE VIEW pg_tablespace AS
+SELECT 1663 AS oid, 'pg_default'::name AS spcname, 10 AS spcowner;
 
 CREATE VIEW pg_settings AS
 SELECT name, setting FROM amp_settings;
@@ -165,9 +169,6 @@ CREATE VIEW pg_statistic_ext AS
 SELECT 0 AS oid, 0 AS stxrelid, '' AS stxname, 0 AS stxnamespace, 0 AS stxstattarget,
     NULL::text[] AS stxkind
 WHERE FALSE;
-
-CREATE VIEW pg_tablespace AS
-SELECT 0 AS oid, '' AS spcname WHERE FALSE;
 
 CREATE VIEW pg_trigger AS
 SELECT 0 AS oid, 0 AS tgrelid, '' AS tgname, '' AS tgenabled, FALSE AS tgisinternal WHERE FALSE;

@@ -41,6 +41,10 @@ pub(super) fn as_subquery(name: &str, arguments: &[&Expr]) -> Result<Option<Expr
         ("pg_table_size" | "pg_relation_size" | "pg_total_relation_size", 1) => {
             r##"(SELECT "#bytes" FROM pg_catalog.amp_sizes s("#oid", "#bytes", "#rows") WHERE "#oid" = $1::regclass)"##
         }
+        ("pg_database_size", 1) => {
+            r##"(SELECT COALESCE(SUM("#bytes"), 0)::BIGINT FROM (SELECT DatabaseName, CurrentPerm
+                FROM dbc.TableSizeV) s("#name", "#bytes") WHERE "#name" = $1)"##
+        }
         _ => return Ok(None),
     };
     expression(template, arguments).map(Some)
@@ -106,18 +110,20 @@ pub(in crate::query::bind) fn lowered(select: &Select) -> Result<Option<Select>>
 }
 
 /// A call that makes rows: its value in row `"#n"`, and its array.
-fn row_maker(expr: &Expr) -> Option<(&'static str, &Expr)> {
+fn row_maker(expr: &Expr) -> Option<(&'static str, Expr)> {
     let Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expr else {
         return None;
     };
-    match (name_of(name).as_str(), &plain_arguments(&list.args)?[..]) {
-        ("unnest", [array]) => Some((r##"($1)[array_lower($1, 1) + "#n" - 1]"##, array)),
-        ("generate_subscripts", [array, _]) => Some((r##"array_lower($1, 1) + "#n" - 1"##, array)),
-        ("_pg_expandarray", [array]) => {
-            Some((r##"ARRAY[($1)[array_lower($1, 1) + "#n" - 1], "#n"]"##, array))
-        }
-        _ => None,
-    }
+    const ELEMENT: &str = r##"($1)[array_lower($1, 1) + "#n" - 1]"##;
+    let (template, array) = match (name_of(name).as_str(), &plain_arguments(&list.args)?[..]) {
+        ("unnest", [array]) => (ELEMENT, *array),
+        ("generate_subscripts", [array, _]) => (r##"array_lower($1, 1) + "#n" - 1"##, *array),
+        ("_pg_expandarray", [array]) => (r##"ARRAY[($1)[array_lower($1, 1) + "#n" - 1], "#n"]"##, *array),
+        // No table is a partition of another.
+        ("pg_partition_ancestors", [_]) => return Some((ELEMENT, expression("'{}'::oid[]", &[]).ok()?)),
+        _ => return None,
+    };
+    Some((template, array.clone()))
 }
 
 /// Replaces the calls of one select list, and leaves those of its subqueries.
@@ -149,8 +155,8 @@ impl VisitorMut for Expansion {
             if array.to_string().contains("\"#n\"") || array.to_string().to_lowercase().contains("unnest") {
                 return ControlFlow::Break("UNNEST inside UNNEST");
             }
-            self.arrays.push(array.clone());
-            *expr = Expr::Nested(Box::new(expression(template, &[array]).expect("the template parses")));
+            *expr = Expr::Nested(Box::new(expression(template, &[&array]).expect("the template parses")));
+            self.arrays.push(array);
         }
         ControlFlow::Continue(())
     }

@@ -153,6 +153,7 @@ impl Binder<'_> {
                 return unsupported("converting a vector, whose first subscript is 0, to an array");
             }
             (_, PgType::Array(element)) if textual || is_array(&value) => self.read_array(value, element)?,
+            (Type::Unknown, PgType::Json) => self.cast(value, DataType::Text)?,
             (_, PgType::Vector) if textual => self.cast(value, DataType::Text)?,
             (from, _) => return fail(Code::TypeMismatch, format!("cannot convert {from} to {to}")),
         };
