@@ -58,10 +58,7 @@ async fn partitions_are_eliminated_and_deleted_whole() {
     let client = daemon.connect().await;
     run(&client, TABLES).await;
     for (sql, step) in [
-        (
-            "SELECT * FROM mydb.sale WHERE day BETWEEN DATE '2024-02-10' AND DATE '2024-03-31'",
-            "2 of 12 partitions",
-        ),
+        ("SELECT * FROM mydb.sale WHERE day BETWEEN DATE '2024-02-10' AND DATE '2024-03-31'", "a scan of 2 "),
         ("DELETE FROM mydb.sale WHERE day < DATE '2024-03-01'", "drops whole pages"),
         ("DELETE FROM mydb.sale", "reads no row"),
     ] {

@@ -18,8 +18,8 @@ async fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
         (|n| format!("SELECT {} FROM t", nested("(", "v", ")", n)), 90),
         (|n| format!("SELECT {} FROM t", nested("CASE WHEN v = 1 THEN ", "v", " END", n)), 90),
         (|n| nested("SELECT v FROM (", "SELECT v FROM t", ") x", n), 90),
-        (|n| format!("SELECT v{} FROM t", " * v".repeat(n)), 1900),
-        (|n| format!("SELECT v FROM t WHERE id = 1{}", " AND v > 0".repeat(n)), 900),
+        (|n| format!("SELECT v{} FROM t", " * v".repeat(n)), 100),
+        (|n| format!("SELECT v FROM t WHERE id = 1{}", " AND v > 0".repeat(n)), 300),
         (|n| format!("SELECT v FROM t WHERE v IN (1{})", ", 1234567".repeat(n)), 5000),
     ];
     for (form, size) in forms {

@@ -123,6 +123,7 @@ fn set(parser: &mut Parser) -> Parse<Control> {
         return Ok(Control::Set { name, value: None, local });
     }
     let value = parser.list(Words::atom)?.join(", ");
+    parser.eat("UPDATE");
     let local = parser.choose(&[("FOR SESSION", false), ("FOR TRANSACTION", true)]).unwrap_or(local);
     if name == "role" {
         return Err(Error::new(Code::Unsupported, "ampdb does not support roles").into());

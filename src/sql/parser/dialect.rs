@@ -4,8 +4,8 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastFormat, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgumentList,
-    FunctionArguments, Ident, ObjectName,
+    BinaryOperator, CastFormat, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgumentClause,
+    FunctionArgumentList, FunctionArguments, Ident, ObjectName, Value,
 };
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
@@ -29,6 +29,10 @@ const OPERATORS: [(&str, BinaryOperator, Precedence); 9] = [
     ("GT", BinaryOperator::Gt, Precedence::Eq),
     ("GE", BinaryOperator::GtEq, Precedence::Eq),
 ];
+
+/// Teradata's older window functions, and how many arguments come before their sort keys.
+const ORDERED_FUNCTIONS: [(&str, usize); 5] =
+    [("CSUM", 1), ("MSUM", 2), ("MAVG", 2), ("MDIFF", 2), ("RANK", 0)];
 
 pub(super) const CASE_RULES: [(&str, bool); 4] =
     [("CASESPECIFIC", true), ("CS", true), ("NOT CASESPECIFIC", false), ("NOT CS", false)];
@@ -126,6 +130,12 @@ impl Dialect for AmpDialect {
                 if let Some((_, kind)) = casts.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
                     return Some(cast(parser, kind));
                 }
+                if let Some(&(name, plain)) = ORDERED_FUNCTIONS.iter().find(|(name, _)| parser.at(name))
+                    && !parser.at_offset(1, "( )")
+                    && !at_attributes(parser, 1)
+                {
+                    return Some(ordered_call(parser, name, plain));
+                }
                 let is_column =
                     at_attributes(parser, 1) && !parser.at_any(&["CURRENT_DATE", "CURRENT_TIMESTAMP"]);
                 is_column.then(|| parser.parse_identifier().map(Expr::Identifier))
@@ -135,12 +145,17 @@ impl Dialect for AmpDialect {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Hook<Expr>> {
+        if let Some(comparison) = quantified_list(parser, left) {
+            return Some(comparison);
+        }
         let left = || Box::new(left.clone());
         if parser.eat("(") {
             return Some(conversion(parser, *left()));
         }
         if parser.eat("* *") {
-            return Some(parser.parse_subexpr(precedence).map(|right| call("power", vec![*left(), right])));
+            return Some(
+                parser.parse_subexpr(precedence).map(|right| call("power", vec![*left(), right], Vec::new())),
+            );
         }
         if let Some((phrase, op, _)) = word_operator(parser) {
             parser.eat(phrase);
@@ -169,17 +184,55 @@ fn word_operator(parser: &Parser) -> Option<&'static (&'static str, BinaryOperat
     (!is_alias).then_some(operator)
 }
 
-fn call(function: &str, arguments: Vec<Expr>) -> Expr {
+/// `CSUM(value, key DESC)`, with the keys as the call's ORDER BY.
+fn ordered_call(parser: &mut Parser, name: &str, plain: usize) -> Hook<Expr> {
+    parser.advance_token();
+    parser.parse_parenthesized(|parser| {
+        let mut argument =
+            || parser.parse_expr().and_then(|value| parser.expect_token(&Token::Comma).map(|_| value));
+        let arguments = (0..plain).map(|_| argument()).collect::<Hook<_>>()?;
+        let keys = parser.parse_comma_separated(Parser::parse_order_by_expr)?;
+        Ok(call(name, arguments, vec![FunctionArgumentClause::OrderBy(keys)]))
+    })
+}
+
+/// `x = ANY (a, b)`, with the list as a tuple. sqlparser reads the forms with a subquery or an array.
+fn quantified_list(parser: &mut Parser, left: &Expr) -> Option<Hook<Expr>> {
+    let compare_op = match parser.peek_token_ref().token {
+        Token::Eq => BinaryOperator::Eq,
+        Token::Neq => BinaryOperator::NotEq,
+        Token::Lt => BinaryOperator::Lt,
+        Token::LtEq => BinaryOperator::LtEq,
+        Token::Gt => BinaryOperator::Gt,
+        Token::GtEq => BinaryOperator::GtEq,
+        _ => return None,
+    };
+    let all = parser.at_offset(1, "ALL (");
+    let quantified = all || parser.at_offset(1, "ANY (") || parser.at_offset(1, "SOME (");
+    if !quantified || ["SELECT", "WITH", "VALUES", "("].iter().any(|word| parser.at_offset(3, word)) {
+        return None;
+    }
+    (0..2).for_each(|_| parser.advance_token());
+    let list = parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr));
+    Some(list.map(|mut list| {
+        let is_number = matches!(&list[0], Expr::Value(value) if matches!(value.value, Value::Number(..)));
+        let right = Box::new(if list.len() > 1 || is_number { Expr::Tuple(list) } else { list.remove(0) });
+        let left = Box::new(left.clone());
+        if all {
+            Expr::AllOp { left, compare_op, right }
+        } else {
+            Expr::AnyOp { left, compare_op, right, is_some: false }
+        }
+    }))
+}
+
+fn call(function: &str, arguments: Vec<Expr>, clauses: Vec<FunctionArgumentClause>) -> Expr {
     let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(argument.into())).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(function)]),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: vec![],
-        }),
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses }),
         filter: None,
         null_treatment: None,
         over: None,
@@ -212,7 +265,7 @@ fn like_list(parser: &mut Parser, subject: &Expr) -> Hook<Expr> {
 
 /// Whether a parenthesis opens Teradata's attributes of a value, and not a function's arguments.
 fn at_attributes(parser: &Parser, offset: usize) -> bool {
-    const OPENINGS: [&str; 14] = [
+    const OPENINGS: [&str; 16] = [
         "CASESPECIFIC )",
         "NOT CASESPECIFIC",
         "NOT CS )",
@@ -223,6 +276,8 @@ fn at_attributes(parser: &Parser, offset: usize) -> bool {
         "BYTEINT )",
         "FLOAT )",
         "DECIMAL (",
+        "NUMERIC (",
+        "TIMESTAMP (",
         "VARCHAR (",
         "CHAR (",
         "DATE , FORMAT",

@@ -11,12 +11,16 @@ use super::words::is;
 pub(super) const MAX_NESTING: usize = 100;
 /// A chain such as `a + b + c` is a tree as deep as it is long, and every later pass recurses on it.
 const MAX_CHAIN: usize = 2000;
+/// Working out the types in a chain of arithmetic takes far longer than in one of AND, OR, JOIN or UNION.
+const OPERATOR_WEIGHT: usize = 4;
 
 pub(super) fn too_deep() -> Error {
     Error::new(
         Code::Limit,
         format!(
-            "the statement nests more than {MAX_NESTING} levels, or chains more than {MAX_CHAIN} operators"
+            "the statement nests more than {MAX_NESTING} levels, or chains more than {} operators or {MAX_CHAIN} \
+             conditions, joins or set operations",
+            MAX_CHAIN / OPERATOR_WEIGHT
         ),
     )
 }
@@ -29,7 +33,7 @@ struct Level {
     operators: usize,
     inner: usize,
     deepest_item: usize,
-    /// Joins and set operations, which chain across commas.
+    /// AND, OR, joins and set operations, which chain across commas.
     links: usize,
     in_from: bool,
     /// Where the last table of the FROM clause ends, once something has followed it.
@@ -38,11 +42,15 @@ struct Level {
 
 impl Level {
     fn depth(&self) -> usize {
-        self.links + self.deepest_item.max(self.operators + self.inner)
+        self.links + self.deepest_item.max(self.item_depth())
+    }
+
+    fn item_depth(&self) -> usize {
+        OPERATOR_WEIGHT * self.operators + self.inner
     }
 
     fn next_item(&mut self) {
-        self.deepest_item = self.deepest_item.max(self.operators + self.inner);
+        self.deepest_item = self.deepest_item.max(self.item_depth());
         (self.operators, self.inner) = (0, 0);
     }
 
@@ -71,7 +79,10 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
             literal.token = Token::HexStringLiteral(std::mem::take(digits));
             true
         }
-        _ => false,
+        // That is how every sample is taken.
+        sample => {
+            is(sample, "SAMPLE") && ["RANDOMIZED", "ALLOCATION"].iter().any(|word| is(&suffix.token, word))
+        }
     });
     let mut outer: Vec<Level> = Vec::new();
     let mut level = Level::default();
@@ -82,11 +93,11 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
         let qualified = *previous == Token::Period || *next == Token::Period && at + 2 < tokens.len();
         let before_comma = *next == Token::Comma;
         if after_sample
-            && ["WITH", "RANDOMIZED", "WHEN"].iter().any(|word| is(&tokens[at].token, word))
+            && ["WITH", "WHEN"].iter().any(|word| is(&tokens[at].token, word))
             && !is(next, "DATA")
             && !is(next, "NO")
         {
-            return Err(unsupported("SAMPLE with replacement, allocation or strata"));
+            return Err(unsupported("SAMPLE with replacement or strata"));
         }
         if !qualified && is(&tokens[at].token, "SEL") {
             tokens[at].token = Token::make_keyword("SELECT");
@@ -120,7 +131,16 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
                 level.table_end.take_if(|_| level.in_from);
             }
             (_, Keyword::WHEN | Keyword::THEN) if level.is_case => level.next_item(),
-            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::MINUS | Keyword::INTERSECT | Keyword::JOIN) => {
+            (
+                _,
+                Keyword::AND
+                | Keyword::OR
+                | Keyword::UNION
+                | Keyword::EXCEPT
+                | Keyword::MINUS
+                | Keyword::INTERSECT
+                | Keyword::JOIN,
+            ) => {
                 level.next_item();
                 level.links += 1;
             }
@@ -147,7 +167,7 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
     Ok(tokens)
 }
 
-const WORD_OPERATORS: [&str; 25] = [
-    "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "MEMBER", "AT",
-    "MOD", "NOTNULL", "OVERLAPS", "OPERATOR", "EQ", "NE", "LT", "LE", "GT", "GE", "PIVOT", "UNPIVOT",
+const WORD_OPERATORS: [&str; 23] = [
+    "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "MEMBER", "AT", "MOD",
+    "NOTNULL", "OVERLAPS", "OPERATOR", "EQ", "NE", "LT", "LE", "GT", "GE", "PIVOT", "UNPIVOT",
 ];

@@ -87,7 +87,8 @@ impl Session {
             self.close_committed();
         }
         let (mut rest, count) = (&mut results[..], members.len());
-        for (number, (member, (_, params))) in members.into_iter().zip(statements).enumerate() {
+        for (number, (member, (prepared, params))) in members.into_iter().zip(statements).enumerate() {
+            prepared.has_run(&member.bound.plan);
             let plan = point_plan(&member.bound);
             // An error after all the points is the commit's, and goes to the last statement.
             let own = rest.split_off_mut(..member.points).filter(|_| error.is_none() || number + 1 < count);

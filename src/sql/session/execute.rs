@@ -61,6 +61,7 @@ impl Session {
                 }
                 Err(error) => return Err(error),
                 Ok(outcome) => {
+                    prepared.has_run(plan);
                     self.notices.extend(plan.notice.clone().filter(|_| plan.writes));
                     return Ok(outcome);
                 }

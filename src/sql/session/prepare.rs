@@ -1,6 +1,6 @@
 //! Parsing and planning, and what a session keeps of both for the next time.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
@@ -129,6 +129,8 @@ pub struct Prepared {
     parsed: Parsed,
     /// The plan that the client was told about.
     described: Rc<Plan>,
+    /// Present if the client is told only afterwards. It then holds the plan that ran.
+    ran: Option<OnceCell<Rc<Plan>>>,
     batchable: bool,
     latest: RefCell<Rc<Bound>>,
 }
@@ -139,7 +141,11 @@ impl Prepared {
     }
 
     pub fn columns(&self) -> Option<&[ResultColumn]> {
-        self.described.columns.as_deref()
+        self.ran.as_ref().and_then(OnceCell::get).unwrap_or(&self.described).columns.as_deref()
+    }
+
+    pub(super) fn has_run(&self, plan: &Rc<Plan>) {
+        self.ran.iter().for_each(|ran| _ = ran.set(plan.clone()));
     }
 
     /// Whether `execute_batch` is likely to do it in one trip with its neighbours.
@@ -195,12 +201,27 @@ impl Session {
 
     /// A parameter has its declared type, or else the one that its use suggests.
     pub async fn prepare(&mut self, parsed: Parsed, declared: &[Option<DataType>]) -> Result<Rc<Prepared>> {
+        self.prepared(parsed, declared, None)
+    }
+
+    /// For a statement that runs once, and whose columns are asked for only after that. They may change while it
+    /// waits for its locks.
+    pub fn prepare_once(&mut self, parsed: Parsed) -> Result<Rc<Prepared>> {
+        self.prepared(parsed, &[], Some(OnceCell::new()))
+    }
+
+    fn prepared(
+        &mut self,
+        parsed: Parsed,
+        declared: &[Option<DataType>],
+        ran: Option<OnceCell<Rc<Plan>>>,
+    ) -> Result<Rc<Prepared>> {
         if !matches!(parsed.template.request.statement, Statement::Control(_)) {
             self.check_not_failed()?;
         }
         let bound = self.bind(&parsed, declared)?;
         let (described, batchable) = (bound.plan.clone(), bound.is_batchable());
-        Ok(Rc::new(Prepared { parsed, described, batchable, latest: RefCell::new(bound) }))
+        Ok(Rc::new(Prepared { parsed, described, ran, batchable, latest: RefCell::new(bound) }))
     }
 
     fn is_current(&self, stamp: &Stamp, catalog: &Arc<Catalog>) -> bool {
@@ -286,7 +307,7 @@ impl Session {
         };
         let types =
             |plan: &Plan| plan.columns.iter().flatten().map(|column| column.data_type).collect::<Vec<_>>();
-        if types(&bound.plan) != types(&prepared.described) {
+        if prepared.ran.is_none() && types(&bound.plan) != types(&prepared.described) {
             return Err(result_type_changed());
         }
         if !bulk {
