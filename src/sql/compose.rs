@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ampdb_rows::{DataType, Name, TableName, Value, text};
+use ampdb_rows::{Name, TableName};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CaseWhen, Expr, Ident, ObjectName, Parens, Query, SelectItem, SetExpr, TableFactor,
     TableWithJoins, Values, helpers::attached_token::AttachedToken,
@@ -152,12 +152,6 @@ pub(crate) fn sql(expr: &Expr) -> String {
         std::ops::ControlFlow::<()>::Continue(())
     });
     expr.to_string()
-}
-
-/// A number or date as SQL text.
-pub(crate) fn literal(value: i128, data_type: DataType) -> String {
-    let shown = text::show(Value::Int(value), data_type);
-    if data_type == DataType::Date { format!("DATE '{shown}'") } else { shown }
 }
 
 pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {

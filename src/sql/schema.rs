@@ -23,7 +23,8 @@ pub(crate) struct TableRules {
     /// Every unique key, the primary index's included.
     pub keys: Vec<UniqueKey>,
     pub checks: Vec<Check>,
-    pub partitioning: Option<Partitioning>,
+    /// One for each level.
+    pub partitioning: Vec<Partitioning>,
     pub comment: Option<String>,
     pub index_name: Option<Name>,
     /// The primary index is only the first column, for want of a choice, so a later primary key takes over.

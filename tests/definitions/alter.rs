@@ -122,3 +122,28 @@ async fn rules_follow_a_renamed_table_and_column() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_type_or_the_primary_index_changes_if_every_row_fits() {
+    let mut daemon = Daemon::start();
+    let db = daemon.connect().await;
+    run(&db, "CREATE TABLE t (id INT, code VARCHAR(3), n INT) UNIQUE PRIMARY INDEX (id)").await;
+    run(&db, "INSERT INTO t SELECT n, 'abc', n FROM generate_series(1, 20000) s(n)").await;
+    refused(
+        &db,
+        &[("ALTER TABLE t ALTER code TYPE CHAR(2)", "3996"), ("ALTER TABLE t ALTER n TYPE BYTEINT", "2616")],
+    )
+    .await;
+    run(&db, "SET mode = teradata; ALTER TABLE t ADD code VARCHAR(9) DEFAULT 'longer', ADD n NOT NULL").await;
+    run(&db, "INSERT INTO t (id, n) VALUES (0, 0)").await;
+    daemon.restart();
+    let db = daemon.connect().await;
+    expect(&db, "SELECT code, COUNT(*) FROM t GROUP BY 1 ORDER BY 1", &["abc|20000", "longer|1"]).await;
+    run(&db, "ALTER TABLE t ALTER n TYPE DECIMAL(9,1); ALTER TABLE t MODIFY PRIMARY INDEX (n)").await;
+    expect(&db, "SELECT * FROM t WHERE n = 7", &["7|abc|7.0"]).await;
+    refused(
+        &db,
+        &[("INSERT INTO t VALUES (7, '', 0.5)", "2803"), ("INSERT INTO t (id) VALUES (-1)", "3604")],
+    )
+    .await;
+}

@@ -32,6 +32,7 @@ async fn a_row_needs_a_partition() {
         ("RANGE_N(a BETWEEN 1 AND 2, NO RANGE)", "yyyyyn"),
         ("RANGE_N(a MOD 10 BETWEEN 0 AND 0)", "ynynyn"),
         ("RANGE_N(a * 0.5 BETWEEN 0.5, 3 AND 5.0)", "nyynnn"),
+        ("(COLUMN, RANGE_N(a BETWEEN 1 AND 11) ADD 5, CASE_N(a <> 10))", "nynynn"),
         ("CASE_N(a < 1, a = 11)", "ynnynn"),
         ("CASE_N(a < 1, NO CASE)", "yyyyyn"),
         ("CASE_N(a < 1, a IS NULL, UNKNOWN)", "ynnnny"),
@@ -108,4 +109,26 @@ async fn under_no_range_a_dropped_range_keeps_its_rows() {
     run(&db, "INSERT INTO t VALUES (1), (3); ALTER TABLE t MODIFY DROP RANGE BETWEEN 1 AND 2 WITH DELETE")
         .await;
     expect(&db, "SELECT * FROM t ORDER BY 1", &["1", "3"]).await;
+}
+
+#[tokio::test]
+async fn with_delete_spares_the_rows_that_a_new_range_takes() {
+    let daemon = Daemon::start();
+    let db = daemon.connect().await;
+    for index in ["", "UNIQUE INDEX (n)"] {
+        run(&db, &format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t (at TIMESTAMP(0), n INT) PRIMARY INDEX (at) PARTITION BY RANGE_N(at \
+             BETWEEN '2024-01-01 00:00:00' AND '2024-01-03 23:59:59' EACH INTERVAL '1' DAY) {index}; \
+             INSERT INTO t SELECT TIMESTAMP '2024-01-01 00:00:00' + n * INTERVAL '1' HOUR, n \
+             FROM generate_series(0, 71) s(n)"
+        )).await;
+        run(&db,
+            "ALTER TABLE t MODIFY PRIMARY INDEX (at) \
+             DROP RANGE BETWEEN '2024-01-01 00:00:00' AND '2024-01-02 23:59:59' \
+             ADD RANGE BETWEEN '2024-01-02 12:00:00' AND '2024-01-02 23:59:59' EACH INTERVAL '6' HOUR WITH DELETE",
+        ).await;
+        expect(&db, "SELECT COUNT(*), MIN(n) FROM t", &["36|36"]).await;
+        run(&db, "INSERT INTO t VALUES ('2024-01-03 23:59:59', 0)").await;
+        refused(&db, &[("INSERT INTO t VALUES ('2024-01-02 11:59:59', 1)", "5728")]).await;
+    }
 }

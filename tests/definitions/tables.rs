@@ -237,3 +237,21 @@ fn what_is_accepted_and_not_in_force_gets_a_notice() {
         "{notices}"
     );
 }
+
+#[tokio::test]
+async fn a_row_has_at_most_32_mib() {
+    let daemon = Daemon::start();
+    let db = daemon.connect().await;
+    run(&db, "CREATE TABLE t (id INT PRIMARY KEY, a TEXT, b TEXT, c TEXT)").await;
+    run(&db, "INSERT INTO t (id, a) VALUES (1, REPEAT('x', 16777216)); UPDATE t SET b = a WHERE id = 1")
+        .await;
+    refused(
+        &db,
+        &[
+            ("UPDATE t SET c = 'x' WHERE id = 1", "the limit is 33554432"),
+            ("INSERT INTO t SELECT 2, a, b, 'x' FROM t", "the limit is 33554432"),
+        ],
+    )
+    .await;
+    expect(&db, "SELECT LENGTH(a) + LENGTH(b), c FROM t", &["33554432|NULL"]).await;
+}

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use ampdb_rows::{Code, Error, Name, Result, Table, TableName};
+use ampdb_rows::{Code, DataType, Error, Name, Result, Table, TableName};
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::design::Design;
 use super::expressions::columns_of;
 use super::{Planner, Step, create, invalid};
 use crate::compose;
-use crate::parser::statement::{Alteration, Elements};
+use crate::parser::statement::{Alteration, ColumnDefinition, Elements};
+use crate::parser::unsupported;
 use crate::schema::{self, ColumnRules, KeyKind, TableRules};
 use crate::write::{Effect, Modify};
 
@@ -37,7 +38,19 @@ impl Planner<'_> {
         let old = self.scope.stored(&name)?;
         let (mut design, mut work) = (Design::of(&old)?, Work::None);
         for change in changes {
-            work = work.max(self.change(&mut design, &old, change)?);
+            work = work.max(self.change(&mut design, change)?);
+        }
+        let deletes = |change: &Alteration| match change {
+            Alteration::DropRanges { with_delete, .. } => Some(*with_delete),
+            _ => None,
+        };
+        match changes.iter().find_map(deletes) {
+            // The query that checks or copies the rows would see those that are deleted.
+            Some(true) if work != Work::None => {
+                return Err(unsupported("WITH DELETE beside a change that reads the rows"));
+            }
+            Some(with_delete) => work = work.max(self.displaced_rows(&design, &old, with_delete)?),
+            None => {}
         }
         let added =
             design.table.columns.iter().filter(|new| old.columns.iter().all(|column| column.id != new.id));
@@ -71,7 +84,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn change(&mut self, design: &mut Design, old: &Arc<Table>, change: &Alteration) -> Result<Work> {
+    fn change(&mut self, design: &mut Design, change: &Alteration) -> Result<Work> {
         match change {
             Alteration::Add { elements, if_not_exists } => return self.add(design, elements, *if_not_exists),
             Alteration::DropColumn { name, if_exists } => match schema::position(&design.table, name) {
@@ -79,7 +92,7 @@ impl Planner<'_> {
                 Err(error) => self.excuse(*if_exists, error)?,
             },
             Alteration::DropConstraint { name, if_exists } => {
-                let (table, TableRules { keys, checks, .. }) = (&old.name.table, &mut design.rules);
+                let (table, TableRules { keys, checks, .. }) = (&design.table.name.table, &mut design.rules);
                 if let Some(position) = keys.iter().position(|key| key.label(table) == *name) {
                     keys.remove(position);
                 } else if let Some(position) =
@@ -97,42 +110,79 @@ impl Planner<'_> {
             Alteration::RenameColumn { from, to } => design.rename_column(from, to)?,
             Alteration::SetDefault { column, default } => {
                 let column = design.column(column)?;
-                let rules = ColumnRules { default: default.clone(), ..ColumnRules::of(column)? };
-                if rules.identity.is_some() {
-                    return Err(invalid(format!("identity column {} cannot have a default", column.name)));
-                }
-                rules.store(column);
+                ColumnRules { default: default.clone(), ..ColumnRules::of(column)? }.store(column);
             }
             Alteration::SetNullable { column, nullable } => {
-                if *nullable && design.rules.primary_key().is_some_and(|key| key.columns.contains(column)) {
-                    return Err(invalid(format!("column {column} is in the primary key")));
-                }
                 let was = std::mem::replace(&mut design.column(column)?.nullable, *nullable);
                 return Ok(if was && !nullable { Work::Verify } else { Work::None });
             }
-            Alteration::AddRanges(ranges) => self.add_ranges(design, ranges)?,
-            Alteration::DropRanges { ranges, with_delete } => {
-                return self.drop_ranges(design, old, ranges, *with_delete);
+            Alteration::SetType { column, data_type } => return self.set_type(design, column, *data_type),
+            Alteration::SetPrimaryIndex(columns) => {
+                design.rules.index_by_default = false;
+                let columns = design.key_columns(columns)?;
+                if std::mem::replace(&mut design.primary_index, columns) != design.primary_index {
+                    return Ok(Work::Rebuild);
+                }
             }
+            Alteration::AddRanges(ranges) => self.change_ranges(design, ranges, true)?,
+            Alteration::DropRanges { ranges, .. } => self.change_ranges(design, ranges, false)?,
         }
         Ok(Work::None)
+    }
+
+    /// A VARCHAR that only grows keeps its stored values, unless a subtable has a copy of it.
+    fn set_type(&self, design: &mut Design, name: &Name, new: DataType) -> Result<Work> {
+        let indexed = design.rules.subtables().next().is_some();
+        let column = design.column(name)?;
+        let old = std::mem::replace(&mut column.data_type, new);
+        if !(old.is_text() && new.is_text()) {
+            column.case_specific = !(new.is_text() && self.scope.teradata);
+        }
+        Ok(match (old, new) {
+            _ if old == new => Work::None,
+            (DataType::Varchar(old), DataType::Varchar(new)) if old < new && !indexed => Work::None,
+            (DataType::Varchar(_), DataType::Text) if !indexed => Work::None,
+            _ => Work::Rebuild,
+        })
+    }
+
+    /// In Teradata, ADD of a column that exists changes its attributes.
+    fn restate(&self, design: &mut Design, given: &ColumnDefinition) -> Result<Work> {
+        if given.rules.identity.is_some() || given.case_specific.is_some() {
+            return Err(unsupported("changing a column's identity or its CASESPECIFIC"));
+        }
+        let work =
+            given.data_type.map(|data_type| self.set_type(design, &given.name, data_type)).transpose()?;
+        let column = design.column(&given.name)?;
+        let (old, new) = (ColumnRules::of(column)?, given.rules.clone());
+        let (default, format, title) =
+            (new.default.or(old.default), new.format.or(old.format), new.title.or(old.title));
+        ColumnRules { default, format, title, ..old }.store(column);
+        let verify = (given.not_null == Some(true) && column.nullable).then_some(Work::Verify);
+        column.nullable = given.not_null.map_or(column.nullable, |not_null| !not_null);
+        Ok(work.max(verify).unwrap_or(Work::None))
     }
 
     fn add(&mut self, design: &mut Design, elements: &Elements, if_not_exists: bool) -> Result<Work> {
         self.notices.extend(elements.notices.iter().map(|&notice| notice.into()));
         let mut work = if elements.checks.is_empty() { Work::None } else { Work::Verify };
         for column in &elements.columns {
-            if design.table.position(column.name.as_str()).is_some() {
+            let exists = design.table.position(column.name.as_str()).is_some();
+            if exists && self.scope.teradata && !if_not_exists {
+                work = work.max(self.restate(design, column)?);
+                continue;
+            } else if exists {
                 let error = Error::new(Code::ColumnExists, format!("column {} already exists", column.name));
                 return self.excuse(if_not_exists, error).map(|()| Work::None);
             }
             design.add_column(column, None, !self.scope.teradata)?;
-            // Only a literal is sure to be one value, and not NULL.
-            let constant = column.rules.default.as_deref().map(super::expressions::is_literal).transpose()?;
+
+            let constant =
+                column.rules.default.as_deref().map(super::expressions::is_one_value).transpose()?;
             work = work.max(match constant {
                 _ if column.rules.identity.is_some() => Work::Rebuild,
                 Some(false) => Work::Rebuild,
-                None if column.not_null => Work::Verify,
+                None if column.not_null == Some(true) => Work::Verify,
                 _ => Work::None,
             });
         }

@@ -47,8 +47,9 @@ impl Planner<'_> {
         design.rules.lifetime = create.lifetime;
         self.add_indexes(&mut design, create)?;
         create.elements.checks.iter().try_for_each(|(name, condition)| design.add_check(name, condition))?;
-        if let Some(partitioning) = &create.partitioning {
-            design.rules.partitioning = Some(self.partitioning(partitioning, &design.table)?);
+        if !create.partitioning.is_empty() {
+            let levels = create.partitioning.iter().map(|level| self.partitioning(level, &design.table));
+            design.rules.partitioning = levels.collect::<Result<_>>()?;
         }
         let target = self.store(design, &[])?;
         let Some(query) = rows.filter(|_| create.with_data) else { return Ok(TAG) };
@@ -85,7 +86,7 @@ impl Planner<'_> {
         for (position, output) in plan.columns().iter().enumerate() {
             let (name, rules) = (output.name.clone(), ColumnRules::default());
             let plain =
-                ColumnDefinition { name, data_type: None, not_null: false, case_specific: None, rules };
+                ColumnDefinition { name, data_type: None, not_null: None, case_specific: None, rules };
             design.add_column(
                 given.get(position).unwrap_or(&plain),
                 Some(output.data_type),
@@ -107,7 +108,7 @@ impl Planner<'_> {
         (design.table.name, design.rules.comment) = (name, None);
         design.start_afresh(Some(source).filter(|_| create.with_data)).await?;
         if create.primary_index.is_some() {
-            (design.rules.keys, design.rules.partitioning) = (Vec::new(), None);
+            (design.rules.keys, design.rules.partitioning) = (Vec::new(), Vec::new());
         }
         let given = &create.elements.columns;
         if !given.is_empty() {
@@ -123,7 +124,7 @@ impl Planner<'_> {
             }
             for (position, column) in given.iter().enumerate() {
                 design.rename_column(&interim(position), &column.name)?;
-                design.table.columns[position].nullable &= !column.not_null;
+                design.table.columns[position].nullable &= column.not_null != Some(true);
             }
         }
         self.query(&compose::all_of(compose::object(&source.name)), &[])

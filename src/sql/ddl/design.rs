@@ -87,11 +87,9 @@ impl Design {
         let name = &given.name;
         let data_type =
             given.data_type.or(data_type).ok_or_else(|| invalid(format!("column {name} needs a type")))?;
-        if given.rules.identity.is_some() && given.rules.default.is_some() {
-            return Err(invalid(format!("identity column {name} cannot have a default")));
-        }
+
         let mut column = Column::new(self.rules.next_column_id, name.clone(), data_type);
-        column.nullable = !given.not_null;
+        column.nullable = given.not_null != Some(true);
         column.case_specific = !data_type.is_text() || given.case_specific.unwrap_or(case_specific);
         given.rules.store(&mut column);
         self.rules.next_column_id += 1;
@@ -166,7 +164,7 @@ impl Design {
         Ok(())
     }
 
-    fn check_limits(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         let columns = &self.table.columns;
         check_column_names(columns.iter().map(|column| &column.name))?;
         if columns.is_empty() {
@@ -178,6 +176,13 @@ impl Design {
         let rules: Vec<_> = columns.iter().map(ColumnRules::of).collect::<Result<_>>()?;
         if rules.iter().filter(|rules| rules.identity.is_some()).count() > 1 {
             return Err(invalid("a table has at most one identity column"));
+        }
+        if rules.iter().any(|rules| rules.identity.is_some() && rules.default.is_some()) {
+            return Err(invalid("an identity column cannot have a default"));
+        }
+        let key = self.rules.primary_key().map_or(&[][..], |key| &key.columns);
+        if let Some(column) = columns.iter().find(|column| column.nullable && key.contains(&column.name)) {
+            return Err(invalid(format!("column {} is in the primary key, so it is NOT NULL", column.name)));
         }
         let fixed = |column: &Column| match column.data_type {
             DataType::Char(length) | DataType::Byte(length) => u64::from(length),
@@ -232,7 +237,7 @@ fn subtable(base: &Table, key: &[usize]) -> Table {
 impl Planner<'_> {
     /// Checks the design and puts it in the catalog. Stored rows take the defaults of the `added` columns.
     pub(super) fn store(&mut self, mut design: Design, added: &[Name]) -> Result<Arc<Target>> {
-        design.check_limits()?;
+        design.check()?;
         let subtables = design.place_keys()?;
         let Design { mut table, rules, .. } = design;
         rules.store(&mut table);

@@ -75,8 +75,11 @@ pub(super) fn constant(scope: &Scope, expr: &Expr, data_type: DataType) -> Resul
     })
 }
 
-/// Whether it is a literal other than NULL, perhaps with a sign, a type or a cast.
-pub(super) fn is_literal(text: &str) -> Result<bool> {
+/// Whether a default is sure to give all rows of a statement one value, and not NULL.
+pub(super) fn is_one_value(text: &str) -> Result<bool> {
+    let is_steady = |name: String| {
+        name.starts_with("current_") || ["now", "localtimestamp", "localtime", "user"].contains(&&name[..])
+    };
     let other = |part: &Expr| match part {
         Expr::Value(literal) if literal.value == ast::Value::Null => ControlFlow::Break(()),
         Expr::Value(_) | Expr::TypedString(_) | Expr::UnaryOp { .. } | Expr::Nested(_) => {
@@ -85,6 +88,8 @@ pub(super) fn is_literal(text: &str) -> Result<bool> {
         Expr::Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, .. } => {
             ControlFlow::Continue(())
         }
+        Expr::Function(call) if is_steady(call.name.to_string().to_lowercase()) => ControlFlow::Continue(()),
+        Expr::Identifier(name) if is_steady(name.value.to_lowercase()) => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),
     };
     Ok(visit_expressions(&parser::expression(text)?, other).is_continue())

@@ -1,6 +1,7 @@
 //! From a definition to its locks, its edits of the catalog, and the queries that fill or check its tables.
 
 mod alter;
+mod boundaries;
 mod create;
 mod design;
 mod expressions;
@@ -9,6 +10,7 @@ mod partitioning;
 mod ranges;
 mod users;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ampdb_engine::Edit;
@@ -38,6 +40,8 @@ pub(crate) struct Plan {
 pub(crate) enum Step {
     Edit(Edit),
     Modify(Modify),
+    /// The rows whose stored value in the partitioning column is in a range.
+    DeleteRange(Arc<Table>, RangeInclusive<i64>),
     Resample(Arc<Table>),
     /// Those of a user that is dropped.
     EndSessions(Name),

@@ -1,21 +1,19 @@
-//! RANGE_N and CASE_N: which rows have a partition, and where the engine keeps runs apart.
+//! RANGE_N and CASE_N: which rows have a partition, and what ADD RANGE and DROP RANGE do to them.
 
-use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use ampdb_rows::{DataType, Result, Row, Table, Value};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, visit_expressions};
+use ampdb_rows::{DataType, Result, Table, Value, fold};
+use datafusion::sql::sqlparser::ast::Expr;
 
 use super::alter::Work;
 use super::design::Design;
-use super::ranges::{self, Span, Stride};
+use super::ranges::{self, Span, Stride, is_discrete};
 use super::{Planner, Step, expressions, invalid};
 use crate::formula::Binder;
 use crate::parser::statement::{PartitionBy, Range};
 use crate::parser::{self, unsupported};
-use crate::plan;
 use crate::schema::{Partitioning, Scheme, StoredRange, TableRules};
+use crate::{compose, plan};
 
 impl Partitioning {
     pub fn expressions(&self) -> &[String] {
@@ -68,19 +66,6 @@ fn any(tests: &[String]) -> String {
     }
 }
 
-fn is_discrete(data_type: DataType) -> bool {
-    data_type == DataType::Date || data_type.scale() == Some(0)
-}
-
-fn parsed(range: &StoredRange) -> Result<Range> {
-    let parse = |text: &Option<String>| text.as_deref().map(parser::expression).transpose();
-    Ok(Range { start: parse(&range.start)?, end: parse(&range.end)?, each: parse(&range.each)? })
-}
-
-fn integer(constant: &Row) -> Option<i128> {
-    if let Value::Int(value) = constant.get(0) { Some(value) } else { None }
-}
-
 impl Planner<'_> {
     pub(super) fn partitioning(&self, written: &PartitionBy, table: &Table) -> Result<Partitioning> {
         Ok(match written {
@@ -108,166 +93,143 @@ impl Planner<'_> {
             .data_type)
     }
 
-    fn spans(&self, ranges: &[Range], data_type: DataType) -> Result<Vec<Span>> {
-        let bound = |expr: &Option<Expr>| match expr {
-            Some(expr) => {
-                expressions::constant(self.scope, expr, data_type).map(|constant| integer(&constant))
-            }
-            None => Ok(None),
+    /// A constant, as a discrete type stores it.
+    pub(super) fn integer(&self, constant: &Expr, data_type: DataType) -> Result<i128> {
+        let Value::Int(stored) = expressions::constant(self.scope, constant, data_type)?.get(0) else {
+            unreachable!("the type is stored as an integer");
         };
+        Ok(stored)
+    }
+
+    fn stride(&self, each: &Expr, data_type: DataType) -> Result<Stride> {
+        let stride = match (each, data_type) {
+            (Expr::Interval(interval), _) => Stride::of_interval(interval, data_type),
+            (_, DataType::Date) => Some(Stride::Units(self.integer(each, DataType::Integer)?)),
+            _ if data_type.scale().is_some() => Some(Stride::Units(self.integer(each, data_type)?)),
+            _ => None,
+        };
+        stride.filter(|stride| !matches!(stride, Stride::Units(..=0))).ok_or_else(|| {
+            invalid(format!("EACH {each} must be a number or an interval above 0 that suits a {data_type}"))
+        })
+    }
+
+    fn spans(&self, ranges: &[Range], data_type: DataType) -> Result<Vec<Span>> {
+        let bound =
+            |bound: &Option<Expr>| bound.as_ref().map(|bound| self.integer(bound, data_type)).transpose();
         let mut spans: Vec<Span> = Vec::new();
         for range in ranges.iter().rev() {
             let before_next = spans.last().map_or(i128::MAX, |next| next.first.saturating_sub(1));
             spans.push(Span {
                 first: bound(&range.start)?.unwrap_or(i128::MIN),
-                last: bound(&range.end)?.unwrap_or(before_next),
-                each: range.each.as_ref().map(|each| Stride::of(each, data_type)).transpose()?,
+                last: bound(&range.end)?.map_or(before_next, |end| end + ranges::gap(data_type)),
+                each: range.each.as_ref().map(|each| self.stride(each, data_type)).transpose()?,
             });
         }
         spans.reverse();
         Ok(spans)
     }
 
-    /// Ranges of text, times or fractions stay as they were written.
+    pub(super) fn stored_spans(&self, ranges: &[StoredRange], data_type: DataType) -> Result<Vec<Span>> {
+        let parse = |text: &Option<String>| text.as_deref().map(parser::expression).transpose();
+        let range = |range: &StoredRange| {
+            Ok(Range { start: parse(&range.start)?, end: parse(&range.end)?, each: parse(&range.each)? })
+        };
+        self.spans(&ranges.iter().map(range).collect::<Result<Vec<_>>>()?, data_type)
+    }
+
+    /// Ranges of text or of floats stay as they were written.
     fn continuous_ranges(&self, ranges: &[Range], data_type: DataType) -> Result<Vec<StoredRange>> {
+        if ranges.iter().any(|range| range.each.is_some()) {
+            return Err(invalid(format!("ranges of {data_type} cannot have EACH")));
+        }
         let bounds = ranges.iter().flat_map(|range| [&range.start, &range.end]).flatten();
-        let bounds: Vec<_> =
-            bounds.map(|bound| expressions::constant(self.scope, bound, data_type)).collect::<Result<_>>()?;
-        if !bounds.iter().filter_map(integer).is_sorted()
-            || ranges[1..].iter().any(|range| range.start.is_none())
-        {
-            return Err(invalid("the ranges of RANGE_N must ascend and must not overlap"));
+        let bounds = bounds
+            .map(|bound| expressions::constant(self.scope, bound, data_type))
+            .collect::<Result<Vec<_>>>()?;
+        let ascends = bounds.is_sorted_by(|a, b| match (a.get(0), b.get(0)) {
+            (Value::Float(a), Value::Float(b)) => a <= b,
+            (Value::Bytes(a), Value::Bytes(b)) => {
+                a <= b || fold(&String::from_utf8_lossy(a)) <= fold(&String::from_utf8_lossy(b))
+            }
+            _ => true,
+        });
+        if !ascends || ranges[1..].iter().any(|range| range.start.is_none()) {
+            return Err(ranges::disordered());
         }
-        let text = |expr: &Option<Expr>| expr.as_ref().map(crate::compose::sql);
-        let stored = |range: &Range| StoredRange {
-            start: text(&range.start),
-            end: text(&range.end),
-            each: text(&range.each),
-        };
-        Ok(ranges.iter().map(stored).collect())
+        let text = |bound: &Option<Expr>| bound.as_ref().map(compose::sql);
+        Ok(ranges
+            .iter()
+            .map(|range| StoredRange { start: text(&range.start), end: text(&range.end), each: None })
+            .collect())
     }
 
-    /// Replaces a table's ranges with what `change` makes of them and of the `given` ones.
-    fn change_ranges(
-        &self,
-        design: &mut Design,
-        given: &[Range],
-        change: impl FnOnce(Vec<Span>, &[Span]) -> Result<Vec<Span>>,
-    ) -> Result<Vec<StoredRange>> {
-        let Some(Partitioning { scheme: Scheme::Range { value, ranges }, .. }) =
-            &mut design.rules.partitioning
+    /// The first level's ranges, which are the ones that can change, and their type.
+    fn first_level(&self, table: &Table, rules: &TableRules) -> Result<(Vec<Span>, DataType)> {
+        let Some(Partitioning { scheme: Scheme::Range { value, ranges }, .. }) = rules.partitioning.first()
         else {
-            return Err(invalid(format!("{} is not partitioned by RANGE_N", design.table.name.table)));
+            return Err(invalid(format!("{} is not partitioned by RANGE_N", table.name.table)));
         };
-        let data_type = self.type_of(value, &design.table)?;
-        if !is_discrete(data_type) {
-            return Err(unsupported(format!("adding or dropping ranges of {data_type}")));
+        match self.type_of(value, table)? {
+            data_type if is_discrete(data_type) => Ok((self.stored_spans(ranges, data_type)?, data_type)),
+            other => Err(unsupported(format!("adding or dropping ranges of {other}"))),
         }
-        let known = self.spans(&ranges.iter().map(parsed).collect::<Result<Vec<_>>>()?, data_type)?;
+    }
+
+    pub(super) fn change_ranges(&self, design: &mut Design, given: &[Range], add: bool) -> Result<()> {
+        let (mut spans, data_type) = self.first_level(&design.table, &design.rules)?;
         let given = self.spans(given, data_type)?;
-        *ranges = stored(&change(known, &given)?, data_type)?;
-        stored(&given, data_type)
-    }
-
-    pub(super) fn add_ranges(&self, design: &mut Design, added: &[Range]) -> Result<()> {
-        let add = |mut spans: Vec<Span>, added: &[Span]| {
-            spans.extend(added);
+        if add {
+            spans.extend(given);
             spans.sort_by_key(|span| span.first);
-            Ok(spans)
-        };
-        self.change_ranges(design, added, add).map(drop)
+        } else if given.iter().all(|&dropped| ranges::aligns(&spans, dropped)) {
+            spans = given.iter().fold(spans, ranges::without);
+        } else {
+            return Err(invalid("DROP RANGE must begin where a partition begins and end where one ends"));
+        }
+        if let Scheme::Range { ranges, .. } = &mut design.rules.partitioning[0].scheme {
+            *ranges = stored(&spans, data_type)?;
+        }
+        Ok(())
     }
 
-    pub(super) fn drop_ranges(
+    /// Deals with the rows that DROP RANGE leaves with no partition, after any ADD RANGE beside it.
+    pub(super) fn displaced_rows(
         &mut self,
-        design: &mut Design,
+        design: &Design,
         old: &Arc<Table>,
-        dropped: &[Range],
         with_delete: bool,
     ) -> Result<Work> {
-        let subtract = |spans: Vec<Span>, dropped: &[Span]| {
-            dropped.iter().try_fold(spans, |spans, &span| ranges::without(&spans, span))
-        };
-        let dropped = self.change_ranges(design, dropped, subtract)?;
-        let partitioning = design.rules.partitioning.as_ref().expect("its ranges were changed");
-        // Under NO RANGE the rows of a dropped range still have a partition.
-        if partitioning.misses {
+        let (kept, data_type) = self.first_level(&design.table, &design.rules)?;
+        if kept.is_empty() {
+            return Err(invalid("RANGE_N needs at least one range"));
+        }
+        let rules = TableRules::of(old)?;
+        let lost = kept.iter().fold(self.first_level(old, &rules)?.0, ranges::without);
+        if lost.is_empty() || rules.partitioning[0].misses {
             return Ok(Work::None);
         }
         if !with_delete {
             return Ok(Work::Verify);
         }
-        let condition = parser::expression(&within(&partitioning.expressions()[0], &dropped))?;
-        let deletion = plan::deletion(self.scope, old, condition)?;
-        self.locks.write(&deletion.layout.target);
-        self.steps.push(Step::Modify(deletion));
-        Ok(Work::None)
-    }
-
-    /// Present if the partitions are ranges of one column that is stored as an integer.
-    pub(super) fn boundaries(
-        &self,
-        table: &Table,
-        rules: &TableRules,
-    ) -> Result<Option<ampdb_rows::Partitioning>> {
-        let Some(partitioning) = &rules.partitioning else { return Ok(None) };
-        let columns = expressions::columns_of(&partitioning.condition())?;
-        let [column] = &columns[..] else { return Ok(None) };
-        let Some(column) = table.position(column.as_str()).map(|at| &table.columns[at]) else {
-            return Ok(None);
-        };
-        let value = |expr: &Expr| integer(&expressions::constant(self.scope, expr, column.data_type).ok()?);
-        let mut starts = BTreeSet::new();
-        match &partitioning.scheme {
-            Scheme::Range { value: text, ranges }
-                if matches!(parser::expression(text)?, Expr::Identifier(_)) =>
-            {
-                for range in ranges {
-                    let range = parsed(range)?;
-                    let (first, last) =
-                        (range.start.as_ref().and_then(value), range.end.as_ref().and_then(value));
-                    starts.extend(first.into_iter().chain(last.map(|last| last + 1)));
-                    if let (Some(first), Some(last), Some(each)) = (first, last, &range.each) {
-                        let each =
-                            Stride::of(each, column.data_type).ok().filter(|_| is_discrete(column.data_type));
-                        starts.extend(Span { first, last, each }.starts());
-                    }
-                }
-            }
-            Scheme::Range { .. } => {}
-            Scheme::Case { conditions } => {
-                for condition in conditions {
-                    let _ = visit_expressions(&parser::expression(condition)?, |part| {
-                        starts.extend(
-                            cuts(part).into_iter().filter_map(|(bound, past)| Some(value(bound)? + past)),
-                        );
-                        ControlFlow::<()>::Continue(())
-                    });
-                }
-            }
+        let fits_64_bits = data_type.range().is_some_and(|range| *range.end() <= i64::MAX.into());
+        if old.partitioning.is_some() && fits_64_bits && rules.subtables().next().is_none() {
+            let narrow = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+            self.steps.extend(
+                lost.iter()
+                    .map(|span| Step::DeleteRange(old.clone(), narrow(span.first)..=narrow(span.last))),
+            );
+        } else {
+            let lost: Vec<_> = lost.iter().map(|span| span.stored(data_type)).collect();
+            let condition = parser::expression(&within(&rules.partitioning[0].expressions()[0], &lost))?;
+            let deletion = plan::deletion(self.scope, old, condition)?;
+            self.locks.write(&deletion.layout.target);
+            self.steps.push(Step::Modify(deletion));
         }
-        let starts: Vec<i64> = starts.into_iter().filter_map(|start| start.try_into().ok()).collect();
-        Ok((!starts.is_empty()).then_some(ampdb_rows::Partitioning { column: column.id, starts }))
+        Ok(Work::None)
     }
 }
 
 fn stored(spans: &[Span], data_type: DataType) -> Result<Vec<StoredRange>> {
     ranges::check(spans)?;
     Ok(spans.iter().map(|span| span.stored(data_type)).collect())
-}
-
-/// Where a test of a column changes its answer: at a bound, or 1 past it.
-fn cuts(test: &Expr) -> Vec<(&Expr, i128)> {
-    match test {
-        Expr::BinaryOp { left, op, right } if matches!(**left, Expr::Identifier(_)) => match op {
-            BinaryOperator::Lt | BinaryOperator::GtEq => vec![(right, 0)],
-            BinaryOperator::Gt | BinaryOperator::LtEq => vec![(right, 1)],
-            BinaryOperator::Eq | BinaryOperator::NotEq => vec![(right, 0), (right, 1)],
-            _ => Vec::new(),
-        },
-        Expr::Between { expr, low, high, .. } if matches!(**expr, Expr::Identifier(_)) => {
-            vec![(low, 0), (high, 1)]
-        }
-        _ => Vec::new(),
-    }
 }

@@ -1,67 +1,90 @@
-//! The arithmetic of RANGE_N over whole numbers and dates.
+//! The arithmetic of RANGE_N over the types that are stored as integers: numbers, dates and times.
 
-use ampdb_rows::{DataType, Result};
+use ampdb_rows::{DataType, Result, Value, text};
 use chrono::{Months, NaiveDate};
-use datafusion::sql::sqlparser::ast::{DateTimeField, Expr};
+use datafusion::sql::sqlparser::ast::{DateTimeField, Interval};
 
 use super::invalid;
-use crate::compose;
 use crate::schema::StoredRange;
 
-pub(super) const MAX_PARTITIONS: usize = 65_535;
+const MAX_PARTITIONS: usize = 65_535;
+const SECOND: i128 = 1_000_000;
+const DAY: i128 = 86_400 * SECOND;
+const UNITS: [(DateTimeField, i128); 4] = [
+    (DateTimeField::Day, DAY),
+    (DateTimeField::Hour, 3600 * SECOND),
+    (DateTimeField::Minute, 60 * SECOND),
+    (DateTimeField::Second, SECOND),
+];
 
-/// The values from `first` to `last`. The ends of `i128` stand for `*`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The stored values from `first` to `last`. The ends of `i128` stand for `*`.
+#[derive(Clone, Copy)]
 pub(super) struct Span {
     pub first: i128,
     pub last: i128,
     pub each: Option<Stride>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Stride {
-    Units(u32),
-    Months(u32),
+    Units(i128),
+    /// With the stored units in a day.
+    Months(u32, i128),
+}
+
+pub(super) fn is_discrete(data_type: DataType) -> bool {
+    data_type.range().is_some() && data_type != DataType::Boolean
+}
+
+/// The microseconds in one stored unit of a date or time.
+fn unit(data_type: DataType) -> Option<i128> {
+    (data_type.scale().is_none()).then_some(if data_type == DataType::Date { DAY } else { 1 })
+}
+
+/// How many stored units lie between one value and the next that the type can hold.
+pub(super) fn gap(data_type: DataType) -> i128 {
+    match data_type {
+        DataType::Time(digits) | DataType::Timestamp(digits) | DataType::TimestampTz(digits) => {
+            10_i128.pow(6 - u32::from(digits)) - 1
+        }
+        _ => 0,
+    }
 }
 
 impl Stride {
-    pub fn of(each: &Expr, data_type: DataType) -> Result<Stride> {
-        let count =
-            |expr: &Expr| expr.to_string().trim_matches('\'').parse::<u32>().ok().filter(|&count| count > 0);
-        let stride = match (each, data_type) {
-            (Expr::Interval(interval), DataType::Date) if interval.last_field.is_none() => {
-                count(&interval.value).and_then(|count| match interval.leading_field.as_ref()? {
-                    DateTimeField::Day => Some(Stride::Units(count)),
-                    DateTimeField::Month => Some(Stride::Months(count)),
-                    DateTimeField::Year => count.checked_mul(12).map(Stride::Months),
-                    _ => None,
-                })
+    pub fn of_interval(interval: &Interval, data_type: DataType) -> Option<Stride> {
+        let count: u32 =
+            interval.value.to_string().trim_matches('\'').parse().ok().filter(|&count| count > 0)?;
+        let unit = unit(data_type).filter(|_| interval.last_field.is_none())?;
+        match interval.leading_field.as_ref()? {
+            DateTimeField::Year => Some(Stride::Months(count.checked_mul(12)?, DAY / unit)),
+            DateTimeField::Month => Some(Stride::Months(count, DAY / unit)),
+            field => {
+                let micros = UNITS.iter().find(|(known, _)| known == field)?.1 * i128::from(count);
+                (micros % unit == 0).then_some(Stride::Units(micros / unit))
             }
-            _ => count(each).map(Stride::Units),
-        };
-        stride.ok_or_else(|| {
-            invalid(format!("EACH {each} must be a whole number above 0, or for dates an interval of days, months or years"))
-        })
+        }
     }
 
     fn text(self, data_type: DataType) -> String {
-        match self {
-            Stride::Units(days) if data_type == DataType::Date => format!("INTERVAL '{days}' DAY"),
-            Stride::Units(units) => units.to_string(),
-            Stride::Months(months) => format!("INTERVAL '{months}' MONTH"),
+        match (self, unit(data_type)) {
+            (Stride::Months(months, _), _) => format!("INTERVAL '{months}' MONTH"),
+            (Stride::Units(units), None) => text::show(Value::Int(units), data_type),
+            (Stride::Units(units), Some(unit)) => {
+                let (field, size) =
+                    UNITS.iter().find(|(_, size)| units * unit % size == 0).unwrap_or(&UNITS[3]);
+                format!("INTERVAL '{}' {field}", units * unit / size)
+            }
         }
     }
 
     fn after(self, first: i128, strides: u32) -> Option<i128> {
         match self {
-            Stride::Units(units) => Some(first + i128::from(units) * i128::from(strides)),
-            Stride::Months(months) => {
-                let date = NaiveDate::from_epoch_days(first.try_into().ok()?)?;
-                Some(
-                    date.checked_add_months(Months::new(months.checked_mul(strides)?))?
-                        .to_epoch_days()
-                        .into(),
-                )
+            Stride::Units(units) => first.checked_add(units.checked_mul(strides.into())?),
+            Stride::Months(months, day) => {
+                let date = NaiveDate::from_epoch_days(first.div_euclid(day).try_into().ok()?)?;
+                let later = date.checked_add_months(Months::new(months.checked_mul(strides)?))?;
+                Some(i128::from(later.to_epoch_days()) * day + first.rem_euclid(day))
             }
         }
     }
@@ -75,24 +98,31 @@ impl Span {
     }
 
     pub fn stored(self, data_type: DataType) -> StoredRange {
-        let bound =
-            |value| (value != i128::MIN && value != i128::MAX).then(|| compose::literal(value, data_type));
+        let literal = |value| {
+            let shown = text::show(Value::Int(value), data_type);
+            match data_type {
+                DataType::Date => format!("DATE '{shown}'"),
+                _ if data_type.scale().is_none() => format!("'{shown}'"),
+                _ => shown,
+            }
+        };
         StoredRange {
-            start: bound(self.first),
-            end: bound(self.last),
+            start: (self.first != i128::MIN).then(|| literal(self.first)),
+            end: (self.last != i128::MAX).then(|| literal(self.last - gap(data_type))),
             each: self.each.map(|each| each.text(data_type)),
         }
     }
 }
 
+pub(super) fn disordered() -> ampdb_rows::Error {
+    invalid("the ranges of RANGE_N must ascend and must not overlap")
+}
+
 pub(super) fn check(spans: &[Span]) -> Result<()> {
-    if spans.is_empty() {
-        return Err(invalid("RANGE_N needs at least one range"));
-    }
     if spans.iter().any(|span| span.first > span.last)
         || spans.windows(2).any(|pair| pair[0].last >= pair[1].first)
     {
-        return Err(invalid("the ranges of RANGE_N must ascend and must not overlap"));
+        return Err(disordered());
     }
     if spans.iter().any(|span| span.each.is_some() && (span.first == i128::MIN || span.last == i128::MAX)) {
         return Err(invalid("a range with EACH needs both its bounds"));
@@ -103,23 +133,19 @@ pub(super) fn check(spans: &[Span]) -> Result<()> {
     Ok(())
 }
 
-/// What is left when whole partitions are taken out.
-pub(super) fn without(spans: &[Span], dropped: Span) -> Result<Vec<Span>> {
-    let starts = |value| spans.iter().any(|span| span.starts().any(|start| start == value));
-    let ends = |value| {
-        spans.iter().any(|span| span.last == value || span.starts().skip(1).any(|start| start - 1 == value))
+/// Whether `part` is a whole number of the partitions.
+pub(super) fn aligns(spans: &[Span], part: Span) -> bool {
+    let ends =
+        |span: &Span| span.last == part.last || span.starts().skip(1).any(|start| start - 1 == part.last);
+    spans.iter().any(|span| span.starts().any(|start| start == part.first)) && spans.iter().any(ends)
+}
+
+pub(super) fn without(spans: Vec<Span>, taken: &Span) -> Vec<Span> {
+    let rest = |span: Span| {
+        let before =
+            (span.first < taken.first).then(|| Span { last: span.last.min(taken.first - 1), ..span });
+        let after = (span.last > taken.last).then(|| Span { first: span.first.max(taken.last + 1), ..span });
+        before.into_iter().chain(after)
     };
-    if !starts(dropped.first) || !ends(dropped.last) {
-        return Err(invalid("DROP RANGE must begin where a partition begins and end where one ends"));
-    }
-    let mut left = Vec::new();
-    for span in spans {
-        if span.first < dropped.first {
-            left.push(Span { last: span.last.min(dropped.first - 1), ..*span });
-        }
-        if span.last > dropped.last {
-            left.push(Span { first: span.first.max(dropped.last + 1), ..*span });
-        }
-    }
-    Ok(left)
+    spans.into_iter().flat_map(rest).collect()
 }

@@ -169,7 +169,7 @@ fn indices(scope: &Scope) -> Result<Vec<Row>> {
             _ => otherwise,
         };
         let kind =
-            if rules.partitioning.is_some() { "Q" } else { letter(own.first().map(|key| key.kind), "P") };
+            if !rules.partitioning.is_empty() { "Q" } else { letter(own.first().map(|key| key.kind), "P") };
         let name = rules.index_name.as_ref().or_else(|| own.first()?.name.as_ref());
         add(1, kind, table.unique, name, &primary);
         for (key, number) in others.iter().zip((4..).step_by(4)) {

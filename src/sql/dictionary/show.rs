@@ -97,8 +97,11 @@ fn create_table(name: &str, table: &Table, rules: &TableRules) -> Result<String>
         (true, _) => "NO PRIMARY INDEX".into(),
         (false, unique) => format!("{unique}PRIMARY INDEX {}({})", named("", index_name), listed(&primary)),
     };
-    let partitions =
-        rules.partitioning.iter().map(|written| format!("PARTITION BY {}", partitioning(written)));
+    let partitions = match &rules.partitioning.iter().map(partitioning).collect::<Vec<_>>()[..] {
+        [] => None,
+        [only] => Some(format!("PARTITION BY {only}")),
+        levels => Some(format!("PARTITION BY (\n  {}\n)", levels.join(",\n  "))),
+    };
     clauses.splice(..0, std::iter::once(index).chain(partitions));
     let (volatile, on_commit) = match rules.lifetime {
         Lifetime::Permanent => ("", ""),

@@ -161,8 +161,13 @@ fn alter(parser: &mut Parser) -> Parse<Definition> {
     let mut elements = Elements::default();
     table::options(parser, &mut elements.notices)?;
     let mut changes = vec![Alteration::Add { elements, if_not_exists: false }];
-    if parser.eat_any(&["MODIFY PRIMARY INDEX", "MODIFY"]) && !parser.at_any(&["ADD RANGE", "DROP RANGE"]) {
-        return refuse("changing a table's primary index or partitioning expression");
+    if parser.eat("MODIFY") {
+        if parser.eat("PRIMARY INDEX") && parser.at("(") {
+            changes.push(Alteration::SetPrimaryIndex(parser.names()?));
+        }
+        if !parser.at_end() && !parser.at_any(&["ADD RANGE", "DROP RANGE"]) {
+            return refuse("MODIFY of anything but the primary index's columns and the first level's ranges");
+        }
     }
     while !parser.at_end() {
         changes.push(alteration(parser)?);
@@ -209,8 +214,14 @@ fn alteration(parser: &mut Parser) -> Parse<Alteration> {
             Alteration::SetDefault { column, default: None }
         } else if parser.eat("SET DEFAULT") {
             Alteration::SetDefault { column, default: Some(table::default(parser)?) }
+        } else if parser.eat_any(&["TYPE", "SET DATA TYPE"]) {
+            let data_type = crate::query::data_type(&parser.parse_data_type()?)?;
+            if parser.at("USING") {
+                return refuse("USING in a change of type");
+            }
+            Alteration::SetType { column, data_type }
         } else {
-            return refuse("changing a column's type or identity");
+            return refuse("changing a column's identity or storage");
         }
     } else {
         return parser.fail("ADD, DROP, RENAME or ALTER");

@@ -227,7 +227,7 @@ pub(crate) struct CreateTable {
     pub elements: Elements,
     /// No columns: NO PRIMARY INDEX.
     pub primary_index: Option<Key>,
-    pub partitioning: Option<PartitionBy>,
+    pub partitioning: Vec<PartitionBy>,
     pub source: Option<TableSource>,
     pub with_data: bool,
 }
@@ -250,7 +250,8 @@ pub(crate) struct ColumnDefinition {
     pub name: Name,
     /// CREATE TABLE AS may give only names.
     pub data_type: Option<DataType>,
-    pub not_null: bool,
+    /// `None` if it says neither NULL nor NOT NULL.
+    pub not_null: Option<bool>,
     pub case_specific: Option<bool>,
     pub rules: ColumnRules,
 }
@@ -290,6 +291,8 @@ pub(crate) enum Alteration {
     RenameColumn { from: Name, to: Name },
     SetDefault { column: Name, default: Option<String> },
     SetNullable { column: Name, nullable: bool },
+    SetType { column: Name, data_type: DataType },
+    SetPrimaryIndex(Vec<Name>),
     AddRanges(Vec<Range>),
     DropRanges { ranges: Vec<Range>, with_delete: bool },
 }

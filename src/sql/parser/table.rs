@@ -122,7 +122,12 @@ fn clause(parser: &mut Parser, table: &mut CreateTable) -> Parse<()> {
     } else if parser.at("PRIMARY AMP") {
         return refuse("a primary AMP index");
     } else if parser.eat("PARTITION BY") {
-        table.partitioning = Some(partitioning(parser)?);
+        let levels = if parser.at("(") {
+            parser.enclosed(|parser| parser.list(partitioning))?
+        } else {
+            vec![partitioning(parser)?]
+        };
+        table.partitioning = levels.into_iter().flatten().collect();
     } else if table.lifetime != Lifetime::Permanent
         && let Some(lifetime) = parser.choose(&lifetimes)
     {
@@ -163,18 +168,20 @@ pub(super) fn element(parser: &mut Parser, elements: &mut Elements) -> Parse<()>
     let mut column = ColumnDefinition {
         name,
         data_type: None,
-        not_null: false,
+        not_null: None,
         case_specific: None,
         rules: ColumnRules::default(),
     };
     let serials =
         [("SMALLSERIAL", DataType::SmallInt), ("SERIAL", DataType::Integer), ("BIGSERIAL", DataType::BigInt)];
     if let Some(data_type) = parser.choose(&serials) {
-        (column.data_type, column.not_null) = (Some(data_type), true);
+        (column.data_type, column.not_null) = (Some(data_type), Some(true));
         column.rules.identity = Some(Identity::default());
     } else if parser.eat("LONG VARCHAR") {
         column.data_type = Some(DataType::Text);
-    } else if !parser.at_any(&[",", ")", "NOT"]) {
+    } else if !parser.at_end()
+        && !parser.at_any(&[",", ")", "NOT", "NULL", "DEFAULT", "FORMAT", "TITLE", "COMPRESS"])
+    {
         column.data_type = Some(crate::query::data_type(&parser.parse_data_type()?)?);
     }
     while !(parser.at_end() || parser.at_any(&[",", ")"])) {
@@ -186,7 +193,7 @@ pub(super) fn element(parser: &mut Parser, elements: &mut Elements) -> Parse<()>
 
 fn attribute(parser: &mut Parser, column: &mut ColumnDefinition, elements: &mut Elements) -> Parse<()> {
     if let Some(not_null) = parser.choose(&[("NOT NULL", true), ("NULL", false)]) {
-        column.not_null = not_null;
+        column.not_null = Some(not_null);
     } else if let Some(specific) = parser.choose(&CASE_RULES) {
         column.case_specific = Some(specific);
     } else if parser.eat("CHARACTER SET") {
@@ -201,7 +208,7 @@ fn attribute(parser: &mut Parser, column: &mut ColumnDefinition, elements: &mut 
         column.rules.identity = Some(identity(parser)?);
     } else if parser.eat("COMPRESS") {
         // Pages choose their own encodings.
-        parser.eat_any(&["-", "DATE"]);
+        parser.eat_any(&["-", "DATE", "NULL"]);
         if parser.at("(")
             || matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_))
         {
@@ -211,6 +218,8 @@ fn attribute(parser: &mut Parser, column: &mut ColumnDefinition, elements: &mut 
         return refuse("UPPERCASE columns; use NOT CASESPECIFIC");
     } else if parser.at_any(&["AS VALIDTIME", "AS TRANSACTIONTIME"]) {
         return refuse("temporal tables");
+    } else if parser.at("BETWEEN") {
+        return refuse("BETWEEN as a column's constraint; write CHECK");
     } else if !parser.eat("NO COMPRESS") {
         return constraint(parser, elements, Some(&column.name));
     }
@@ -281,28 +290,29 @@ fn constraint(parser: &mut Parser, elements: &mut Elements, column: Option<&Name
     Ok(())
 }
 
-fn partitioning(parser: &mut Parser) -> Parse<PartitionBy> {
-    let enclosed = parser.eat("(");
-    let partitioning = if parser.eat("RANGE_N (") {
+/// One level. COLUMN is none, because every table is stored by column.
+fn partitioning(parser: &mut Parser) -> Parse<Option<PartitionBy>> {
+    let partitioning = if parser.eat("COLUMN") {
+        parser.eat_any(&["AUTO COMPRESS", "NO AUTO COMPRESS"]);
+        None
+    } else if parser.eat("RANGE_N (") {
         let value = Box::new(parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between))?);
         parser.need("BETWEEN")?;
         let ranges = ranges(parser)?;
         let (no_range, unknown) = other_partitions(parser, "NO RANGE")?;
-        PartitionBy::Range { value, ranges, no_range, unknown }
+        Some(PartitionBy::Range { value, ranges, no_range, unknown })
     } else if parser.eat("CASE_N (") {
         let mut conditions = vec![parser.expr()?];
         while !parser.at_any(&[", NO CASE", ", UNKNOWN"]) && parser.eat(",") {
             conditions.push(parser.expr()?);
         }
         let (no_case, unknown) = other_partitions(parser, "NO CASE")?;
-        PartitionBy::Case { conditions, no_case, unknown }
+        Some(PartitionBy::Case { conditions, no_case, unknown })
     } else {
         return refuse("partitioning by anything but RANGE_N or CASE_N");
     };
     parser.after("ADD", Words::integer)?;
-    if enclosed && !parser.eat(")") {
-        return refuse("multilevel partitioning");
-    }
+
     Ok(partitioning)
 }
 

@@ -241,6 +241,10 @@ impl Explanation {
                 self.push(format!("We remove the {kind} from the catalog."))
             }
             Step::Modify(modify) => self.modify(&modify.layout),
+            Step::DeleteRange(table, _) => self.push(format!(
+                "We drop the pages of a range of partitions of {} on all AMPs.",
+                shown(&table.name)
+            )),
             Step::EndSessions(user) => self.push(format!("We end the sessions of {user}.")),
             Step::Resample(table) => {
                 self.push(format!("We discard the estimates for {}.", shown(&table.name)))

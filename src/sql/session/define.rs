@@ -60,6 +60,7 @@ impl Session {
                         .await;
                     }
                 }
+                Step::DeleteRange(table, values) => _ = self.txn().delete_range(&table, values).await?,
                 Step::Resample(table) => query::forget_statistics(&table),
             }
         }

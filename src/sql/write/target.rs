@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ampdb_engine::{Action, Conflict, Point, Verdict};
 use ampdb_rows::{
-    Code, ColumnBuilder, DataType, Error, Name, Result, Rounding, Row, Table, TableName, Value, convert,
+    Code, ColumnBuilder, DataType, Error, Name, Result, Rounding, Row, Slice, Table, TableName, Value,
+    convert,
 };
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 
@@ -15,6 +16,9 @@ use crate::parser;
 use crate::query::Scalar;
 use crate::schema::{self, ColumnRules, TableRules};
 use crate::scope::Scope;
+
+/// Of one row's text and byte strings together.
+const MAX_ROW_BYTES: usize = 32 << 20;
 
 pub(crate) struct Target {
     pub table: Arc<Table>,
@@ -170,6 +174,9 @@ impl Target {
         if let Some((_, column)) = pairs.find(|(value, column)| value.is_null() && !column.nullable) {
             return Err(self.table.null_error(column));
         }
+        if row.as_bytes().len() > MAX_ROW_BYTES {
+            self.check_size(row.values())?;
+        }
         if self.constraints.is_empty() {
             return Ok(());
         }
@@ -180,6 +187,19 @@ impl Target {
             }
         }
         Ok(())
+    }
+
+    fn check_size<'a>(&self, row: impl Iterator<Item = Value<'a>>) -> Result<()> {
+        let bytes: usize =
+            row.map(|value| if let Value::Bytes(bytes) = value { bytes.len() } else { 0 }).sum();
+        if bytes <= MAX_ROW_BYTES {
+            return Ok(());
+        }
+        let table = schema::shown(&self.table.name);
+        Err(Error::new(
+            Code::Limit,
+            format!("a row of {table} has {bytes} bytes, and the limit is {MAX_ROW_BYTES}"),
+        ))
     }
 
     fn violation<'a>(&self, constraint: &Constraint, row: impl Iterator<Item = Value<'a>>) -> Error {
@@ -244,6 +264,14 @@ impl Target {
         };
         let arrays: Vec<_> = given.into_iter().enumerate().map(array).collect::<Result<_>>()?;
         let batch = self.table.conform(&arrays, rounding)?;
+        let span = |array: &ArrayRef| match Slice::of(array) {
+            Slice::Bytes { offsets, .. } => (offsets[rows] - offsets[0]) as usize,
+            _ => 0,
+        };
+        if batch.columns().iter().map(span).sum::<usize>() > MAX_ROW_BYTES {
+            let long: Vec<_> = batch.columns().iter().filter(|array| span(array) > 0).collect();
+            (0..rows).try_for_each(|row| self.check_size(long.iter().map(|array| Value::at(array, row))))?;
+        }
         for constraint in &self.constraints {
             let verdicts = constraint.for_batch.evaluate(&batch, &Row::new())?;
             if verdicts.as_boolean().false_count() > 0 {

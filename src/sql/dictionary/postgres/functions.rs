@@ -102,6 +102,10 @@ const FUNCTIONS: &[(&str, &[Type], usize, Type, Body)] = &[
     ("has_database_privilege", &[TEXT, TEXT], 2, BOOLEAN, |call| {
         one(call.text(0).map(|name| call.holds(&Name::new(name), None)))
     }),
+    // A user is a member of no role but its own.
+    ("pg_has_role", &[TEXT, TEXT], 2, BOOLEAN, |call| {
+        one(call.text(0).map(|role| call.scope.is_dbc() || call.scope.user.matches(role)))
+    }),
     ("pg_size_pretty", &[BIGINT], 1, TEXT, |call| match call.values[0] {
         Value::Int(bytes) => one(Some(pretty_size(bytes))),
         _ => Ok(None),
