@@ -42,6 +42,7 @@ async fn work_by_key_takes_no_table_lock() {
     let client = daemon.connect().await;
     run(&client, TABLES).await;
     check(&client, "sel * from mydb.t where pi = 1", &["single-AMP RETRIEVE step from mydb.t"]).await;
+    check(&client, "sel * from mydb.t where pi in (1, 2)", &["group-AMPs RETRIEVE"]).await;
     check(&client, "sel v from mydb.t where code = 'a'", &["two-AMP RETRIEVE"]).await;
     check(&client, "upd mydb.t set v = 2 where pi = 1", &["single-AMP UPDATE"]).await;
     check(&client, "upd mydb.t set v = 2 where code = 'a'", &["two-AMP UPDATE"]).await;

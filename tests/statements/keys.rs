@@ -71,7 +71,9 @@ async fn a_statement_by_key_does_what_a_scan_would() {
         let random = &mut random;
         let (key, value, other) =
             (any(random, &["id", "code"]), random.random_range(0..5), random.random_range(0..6));
-        let chosen = format!("WHERE {{key}} = {value} AND {}", condition(random));
+        let test =
+            if round % 4 == 0 { format!("IN ({value}, {other}, NULL, 2)") } else { format!("= {value}") };
+        let chosen = format!("WHERE {{key}} {test} AND {}", condition(random));
         let statement = match random.random_range(0..10) {
             0 | 1 => format!("INSERT INTO {{table}} VALUES ({value}, {other}, 1, 7, 0.5, 'a', 'a', 'a')"),
             2 => format!("DELETE FROM {{table}} {chosen} RETURNING *"),

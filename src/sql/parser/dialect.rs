@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, R
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::words::Words;
+use super::words::{Words, is};
 
 type Hook<T> = Result<T, ParserError>;
 
@@ -169,11 +169,35 @@ impl Dialect for AmpDialect {
             return Some(parser.parse_subexpr(precedence).map(|right| form(left(), Box::new(right))));
         }
         let at = usize::from(parser.at("NOT"));
+        // sqlparser takes a list that opens with a subquery for that subquery.
+        if parser.at_offset(at, "IN ( ( SELECT") && is_list(parser, at + 1) {
+            (0..=at).for_each(|_| parser.advance_token());
+            let list = parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr));
+            return Some(list.map(|list| Expr::InList { expr: left(), list, negated: at == 1 }));
+        }
         let quantified = parser.at_offset(at, "LIKE")
             && ["ANY (", "SOME (", "ALL ("].iter().any(|quantifier| parser.at_offset(at + 1, quantifier))
             && !["SELECT", "ARRAY"].iter().any(|word| parser.at_offset(at + 3, word));
         quantified.then(|| like_list(parser, &left()))
     }
+}
+
+/// Whether the parenthesis at `offset` holds more than the query in parentheses that it opens with.
+fn is_list(parser: &Parser, offset: usize) -> bool {
+    const QUERY_GOES_ON: [&str; 9] =
+        [")", "UNION", "EXCEPT", "MINUS", "INTERSECT", "ORDER", "LIMIT", "OFFSET", "FETCH"];
+    let first = parser.get_current_index() + 1 + offset;
+    let (mut at, mut depth) = (first + 2, 1);
+    while depth > 0 {
+        match parser.token_at(at).token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            Token::EOF => return false,
+            _ => {}
+        }
+        at += 1;
+    }
+    !QUERY_GOES_ON.iter().any(|word| is(&parser.token_at(at).token, word))
 }
 
 /// The operator that comes next, unless its word is an alias such as `mod` in `SELECT a mod FROM t`.

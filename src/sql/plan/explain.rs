@@ -27,6 +27,7 @@ fn severity(severity: Severity) -> String {
 fn way(key: &KeyValue, table: &Table) -> (&'static str, &'static str) {
     match key.subtable {
         Some(_) => ("two-AMP", "unique secondary index"),
+        None if key.count() > 1 => ("group-AMPs", "unique primary index"),
         None => ("single-AMP", if table.unique { "unique primary index" } else { "primary index" }),
     }
 }

@@ -36,6 +36,9 @@ impl ChangeByKey {
         let moves = assigned.iter().any(|column| table.primary_index.contains(column));
         let rekeys =
             target.subtables().next().is_some() && (deletes || target.is_indexed(assigned.into_iter()));
+        if key.count() > 1 && (moves || rekeys) {
+            return None;
+        }
         Some(ChangeByKey {
             target: target.clone(),
             key,
@@ -59,9 +62,9 @@ impl ChangeByKey {
         (!self.returning.is_empty()).then(Arc::default)
     }
 
-    pub(super) fn point(self: &Arc<Self>, params: &Row, points: &mut Vec<Point>) -> Result<Returned> {
+    pub(super) fn points(self: &Arc<Self>, params: &Row, points: &mut Vec<Point>) -> Result<Returned> {
         let (now, returned) = (formula::now(), self.returned());
-        if let Some(key) = self.key.evaluate(&Context::new(params, now))? {
+        for key in self.key.evaluate(&Context::new(params, now))? {
             let (change, params, returned) = (self.clone(), params.clone(), returned.clone());
             let rewrite =
                 Arc::new(move |row: &Row| change.judge(row, &Context::new(&params, now), &returned));
@@ -73,7 +76,7 @@ impl ChangeByKey {
     pub(super) async fn run(&self, trips: &mut Trips<'_>, params: &Row) -> Result<Outcome> {
         let (context, returned) = (Context::new(params, formula::now()), self.returned());
         let (mut changes, mut points) = (Vec::new(), Vec::new());
-        if let Some(key) = self.key.locate(trips, &context, Severity::Write).await? {
+        if let Some(key) = self.key.locate(trips, &context, Severity::Write).await?.pop() {
             for row in trips.rows(&self.target.table, key, Severity::Write).await? {
                 match self.judge(&row, &context, &returned)? {
                     Verdict::Keep => {}

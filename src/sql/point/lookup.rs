@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ampdb_engine::{Action, Point};
+use ampdb_engine::{Action, Point, PointResult};
 use ampdb_locks::Severity;
 use ampdb_rows::{DataType, Name, Result, Row, Table, Value};
 use datafusion::sql::sqlparser::ast::{
@@ -102,11 +102,17 @@ impl Lookup {
         Point { table: self.table.clone(), action: Action::Select { key, columns, severity: self.severity } }
     }
 
-    pub(super) fn point(&self, params: &Row) -> Result<Option<Point>> {
-        Ok(self.key.evaluate(&Context::new(params, formula::now()))?.map(|key| self.select(key)))
+    pub(super) fn points(&self, params: &Row, points: &mut Vec<Point>) -> Result<()> {
+        points.extend(
+            self.key.evaluate(&Context::new(params, formula::now()))?.into_iter().map(|key| self.select(key)),
+        );
+        Ok(())
     }
 
-    pub(super) fn outcome(&self, mut rows: Vec<Row>, params: &Row) -> Result<Outcome> {
+    pub(super) fn outcome(&self, results: &mut [PointResult], params: &Row) -> Result<Outcome> {
+        let mut found = results.iter_mut().map(|result| std::mem::take(&mut result.rows));
+        let mut rows = found.next().unwrap_or_default();
+        rows.extend(found.flatten());
         if self.filter.is_none() && self.limit.is_none() {
             return Ok(Outcome::selected(rows));
         }
@@ -131,8 +137,7 @@ impl Lookup {
     }
 
     pub(super) async fn run(&self, trips: &mut Trips<'_>, params: &Row) -> Result<Outcome> {
-        let key = self.key.locate(trips, &Context::new(params, formula::now()), self.severity).await?;
-        let found = trips.send(key.map(|key| self.select(key)).into_iter().collect()).await?.pop();
-        self.outcome(found.map(|found| found.rows).unwrap_or_default(), params)
+        let keys = self.key.locate(trips, &Context::new(params, formula::now()), self.severity).await?;
+        self.outcome(&mut trips.send(keys.into_iter().map(|key| self.select(key)).collect()).await?, params)
     }
 }

@@ -50,11 +50,8 @@ impl PointPlan {
     /// Appends the points of a one-trip statement.
     pub async fn points(&self, arguments: &[Row], points: &mut Vec<Point>) -> Result<Returned> {
         match self {
-            PointPlan::Lookup(lookup) => {
-                points.extend(lookup.point(&arguments[0])?);
-                Ok(None)
-            }
-            PointPlan::Change(change) => change.point(&arguments[0], points),
+            PointPlan::Lookup(lookup) => lookup.points(&arguments[0], points).map(|()| None),
+            PointPlan::Change(change) => change.points(&arguments[0], points),
             PointPlan::Insert(insert) => insert.points(arguments, points).await,
         }
     }
@@ -68,10 +65,7 @@ impl PointPlan {
         let returned = returned.map(|rows| std::mem::take(&mut *rows.lock()));
         let count = |step| results.iter().step_by(step).map(|result| result.count).sum();
         Ok(match self {
-            PointPlan::Lookup(lookup) => {
-                let rows = results.first_mut().map(|result| std::mem::take(&mut result.rows));
-                lookup.outcome(rows.unwrap_or_default(), &arguments[0])?
-            }
+            PointPlan::Lookup(lookup) => lookup.outcome(results, &arguments[0])?,
             PointPlan::Change(change) => Outcome::written(change.verb(), count(1), returned),
             PointPlan::Insert(insert) => {
                 Outcome::written(Tag::INSERT, count(insert.target.tables().count()), returned)

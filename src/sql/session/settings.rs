@@ -96,6 +96,8 @@ pub(super) struct Settings {
     initial: Vec<String>,
     /// Values to bring back when the transaction ends, after SET LOCAL.
     suspended: Vec<(usize, String)>,
+    /// The values, as the transaction found them, of the settings that it has changed.
+    undo: Vec<(usize, String)>,
     unreported: Vec<usize>,
     pub live: LiveSettings,
     pub database: Name,
@@ -129,6 +131,7 @@ impl Settings {
             initial: values.clone(),
             values,
             suspended: Vec::new(),
+            undo: Vec::new(),
             unreported: (0..SETTINGS.len()).filter(|&at| SETTINGS[at].reported).collect(),
             database: Name::new(DBC),
             teradata: false,
@@ -153,6 +156,7 @@ impl Settings {
         // Drivers send their machine's zone unasked, and are told in return that it is UTC.
         if !name.eq_ignore_ascii_case("timezone") {
             self.set(name, Some(value), false, catalog)?;
+            self.end_transaction(true);
             self.initial.clone_from(&self.values);
         }
         Ok(())
@@ -211,6 +215,9 @@ impl Settings {
         if SETTINGS[at].reported && before != self.values[at] && !self.unreported.contains(&at) {
             self.unreported.push(at);
         }
+        if !self.undo.iter().any(|(changed, _)| *changed == at) {
+            self.undo.push((at, before.clone()));
+        }
         if !local {
             self.suspended.retain(|(suspended, _)| *suspended != at);
         } else if !self.suspended.iter().any(|(suspended, _)| *suspended == at) {
@@ -233,9 +240,12 @@ impl Settings {
         (0..SETTINGS.len()).for_each(|at| self.store(at, self.initial[at].clone(), false));
     }
 
-    pub fn end_transaction(&mut self) {
-        while let Some((at, value)) = self.suspended.pop() {
-            self.store(at, value, false);
+    pub fn end_transaction(&mut self, committed: bool) {
+        if !self.undo.is_empty() {
+            for (at, value) in std::mem::take(if committed { &mut self.suspended } else { &mut self.undo }) {
+                self.store(at, value, false);
+            }
+            self.undo.clear();
         }
     }
 

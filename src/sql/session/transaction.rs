@@ -45,7 +45,7 @@ impl Session {
         self.link.set_statement(None);
         match (self.block, &self.open) {
             (Block::None, Some(_)) => Box::pin(self.commit()).await?,
-            (Block::None, None) => self.settings.end_transaction(),
+            (Block::None, None) => self.end_transaction(true),
             _ => {}
         }
         Ok(())
@@ -163,6 +163,6 @@ impl Session {
         self.cursors.end_transaction(committed);
         self.open = None;
         self.block = Block::None;
-        self.settings.end_transaction();
+        self.settings.end_transaction(committed);
     }
 }
