@@ -107,27 +107,14 @@ pub(crate) fn case(branches: impl IntoIterator<Item = (Expr, Expr)>) -> Expr {
 
 /// A name as SQL text, in quotes where it could be read as anything else.
 pub(crate) fn quoted(name: &Name) -> String {
-    const SPECIAL: [&str; 14] = [
-        "ALL",
-        "CASE",
-        "CHECK",
-        "CONSTRAINT",
-        "DEFAULT",
-        "FALSE",
-        "IF",
-        "LIKE",
-        "NOT",
-        "NULL",
-        "PRIMARY",
-        "SEL",
-        "TRUE",
-        "UNIQUE",
-    ];
+    const SPECIAL: &str = "ALL ARRAY CASE CAST CHECK CONSTRAINT DEFAULT EXISTS FALSE FOREIGN IF INTERVAL LIKE \
+        LOCALTIME LOCALTIMESTAMP NOT NULL PRIMARY SEL SESSION_USER TABLE TRIM TRUE UNIQUE USER";
     let (text, capitals) = (name.as_str(), name.as_str().to_ascii_uppercase());
     let keyword = ALL_KEYWORDS.binary_search(&&capitals[..]).map(|at| ALL_KEYWORDS_INDEX[at]);
     let plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        && !SPECIAL.contains(&&capitals[..])
+        && !SPECIAL.split(' ').any(|word| word == capitals)
+        && !(keyword.is_ok() && capitals.starts_with("CURRENT_"))
         && !keyword.is_ok_and(|keyword| RESERVED_FOR_TABLE_ALIAS.contains(&keyword));
     if plain { text.into() } else { format!("\"{}\"", text.replace('"', "\"\"")) }
 }

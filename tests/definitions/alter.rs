@@ -61,7 +61,8 @@ async fn a_new_key_is_checked_against_the_stored_rows() {
     // No number is given twice, although the table is built again.
     run(&db, "ALTER TABLE t ADD UNIQUE (sk); INSERT INTO t SELECT * FROM t").await;
     expect(&db, "SELECT COUNT(DISTINCT sk) FROM t", &["602"]).await;
-    refused(&db, &[("DROP INDEX by_id", "no constraint or index")]).await;
+    run(&db, "CREATE INDEX by_code ON t (code DESC); DROP INDEX by_code ON t").await;
+    refused(&db, &[("ALTER TABLE t DROP CONSTRAINT pair", "no constraint or unique index")]).await;
 }
 
 #[tokio::test]

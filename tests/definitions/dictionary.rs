@@ -29,6 +29,7 @@ async fn columns_are_described_in_teradatas_codes() {
         &["1025|code|CF"],
     )
     .await;
+    assert!(crate::support::rows(&db, "HELP VIEW dbc.LocksV").await[0].starts_with("SessionNo|I|"));
     let kinds = "SELECT TableName, TableKind, CheckOpt FROM dbc.TablesV ORDER BY 1";
     expect(&db, kinds, &["o|O|Y", "s|T|N", "t|T|Y", "v|V|NULL"]).await;
 }

@@ -90,6 +90,9 @@ async fn every_view_can_be_read_and_shows_only_what_the_user_may_read() {
         );
     }
     refused(&ann, &[("SELECT pg_get_viewdef('bills')", "3807")]).await;
+    run(&db, "GRANT READ ON bills TO ann").await;
+    let rights = "SELECT relacl, has_table_privilege(oid, 'insert') FROM pg_class WHERE relname = 'bills'";
+    expect(&ann, rights, &["{ann=r/dbc}|f"]).await;
 }
 
 #[tokio::test]

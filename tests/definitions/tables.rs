@@ -210,7 +210,10 @@ async fn what_show_table_prints_makes_the_same_table() {
            CONSTRAINT odd CHECK (tiny MOD 2 <> 0 AND \"Order\" LIKE ANY ('a%', 'b%')))
          UNIQUE PRIMARY INDEX pi (id) PARTITION BY RANGE_N(\"a \"\"b\" BETWEEN '2020-01-01' AND '2020-12-31'
            EACH INTERVAL '1' MONTH, '2022-01-01' AND *, NO RANGE OR UNKNOWN) UNIQUE INDEX by_raw (raw)",
-        "CREATE TABLE t (a INT UNIQUE, b TEXT, c BOOLEAN, d REAL, CONSTRAINT pk PRIMARY KEY (b, a))",
+        "CREATE TABLE t (\"interval\" INT WITH DEFAULT CHECK (\"interval\" >= 0), b BLOB(2M), c CLOB(2097088000),
+           d BYTE(2) DEFAULT '00FF'XB COMPRESS '0000'XB, e TIMESTAMP(0) DEFAULT CURRENT_TIMESTAMP(0), f DECIMAL(5,2) DEFAULT 0.)
+         PARTITION BY (RANGE_N(f BETWEEN 0 AND 9.99 EACH 0.5), CASE_N(c IS NULL, NO CASE))",
+"CREATE TABLE t (a INT UNIQUE, b TEXT, c BOOLEAN, d REAL, CONSTRAINT pk PRIMARY KEY (b, a))",
         "CREATE TABLE t (a INT, b BYTEA) NO PRIMARY INDEX PARTITION BY CASE_N(a < 5, a < 9, UNKNOWN)",
         "CREATE VOLATILE TABLE t (a VARCHAR(4)) PARTITION BY RANGE_N(a BETWEEN *, 'h', 'p' AND 'z')",
     ];

@@ -105,7 +105,7 @@ impl Planner<'_> {
             }
             Alteration::DropKey(columns) => match design.key_on(&design.key_columns(columns)?) {
                 Some(position) => _ = design.rules.keys.remove(position),
-                None => self.notices.push(NOT_BUILT.into()),
+                None => self.notices.push("there is no unique index on these columns, skipping".into()),
             },
             Alteration::RenameColumn { from, to } => design.rename_column(from, to)?,
             Alteration::SetDefault { column, default } => {
@@ -203,7 +203,7 @@ impl Planner<'_> {
         Ok(work)
     }
 
-    pub(super) async fn drop_index(&mut self, name: &Name, if_exists: bool) -> Result<()> {
+    pub(super) async fn drop_index(&mut self, name: &Name) -> Result<()> {
         let (scope, mut owners) = (self.scope, Vec::new());
         let in_reach =
             |table: &&Arc<Table>| [&scope.database, &scope.volatile].contains(&&table.name.database);
@@ -213,10 +213,14 @@ impl Planner<'_> {
             }
         }
         match &owners[..] {
-            [] => self.excuse(if_exists, no_such_constraint(name).with_hint(NOT_BUILT)),
+            [] => self.excuse(true, no_such_constraint(name)),
             [table] => {
-                self.alter(table, false, &[Alteration::DropConstraint { name: name.clone(), if_exists }])
-                    .await
+                self.alter(
+                    table,
+                    false,
+                    &[Alteration::DropConstraint { name: name.clone(), if_exists: false }],
+                )
+                .await
             }
             _ => Err(invalid(format!("several tables have an index named {name}"))
                 .with_hint("Add ON and the table.")),
@@ -224,10 +228,8 @@ impl Planner<'_> {
     }
 }
 
-const NOT_BUILT: &str = "a non-unique secondary index is never built, so there is none to drop";
-
 fn no_such_constraint(name: &Name) -> Error {
-    Error::new(Code::NoSuchConstraint, format!("there is no constraint or index named {name}"))
+    Error::new(Code::NoSuchConstraint, format!("there is no constraint or unique index named {name}"))
 }
 
 /// A check on the column alone goes with it.

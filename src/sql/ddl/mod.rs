@@ -96,13 +96,11 @@ impl Planner<'_> {
                 if *view { "DROP VIEW" } else { "DROP TABLE" },
                 names.iter().try_for_each(|name| self.drop_object(name, *view, *if_exists)),
             ),
-            Definition::Rename { from, to } => ("ALTER TABLE", self.rename(from, to)),
+            Definition::Rename { from, to, if_exists } => ("ALTER TABLE", self.rename(from, to, *if_exists)),
             Definition::Alter { table, if_exists, changes } => {
                 ("ALTER TABLE", self.alter(table, *if_exists, changes).await)
             }
-            Definition::DropIndex { name, if_exists } => {
-                ("DROP INDEX", self.drop_index(name, *if_exists).await)
-            }
+            Definition::DropIndex(name) => ("DROP INDEX", self.drop_index(name).await),
             Definition::Comment { object, on_column, text } => {
                 ("COMMENT", self.comment(object, *on_column, text))
             }

@@ -143,8 +143,11 @@ impl Planner<'_> {
         self.put(View::KIND, View::key(&view.name), schema::encode(view));
     }
 
-    pub(super) fn rename(&mut self, from: &ObjectName, to: &ObjectName) -> Result<()> {
+    pub(super) fn rename(&mut self, from: &ObjectName, to: &ObjectName, if_exists: bool) -> Result<()> {
         let from = self.scope.name(from)?;
+        if !self.scope.exists(&from) {
+            return self.excuse(if_exists, self.scope.missing(&from));
+        }
         self.claim(&from)?;
         if schema::is_hidden(&from.database) {
             return Err(unsupported("renaming a volatile table"));

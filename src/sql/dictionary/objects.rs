@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ampdb_rows::{Column, Name, Result, Table, TableName};
 
+use crate::compose;
 use crate::query::OutputColumn;
 use crate::schema::{self, ColumnRules, TableRules, View};
 use crate::scope::Scope;
@@ -76,16 +77,7 @@ impl Object {
             Object::Table(table, _) => {
                 table.columns.iter().map(|column| Ok((column.clone(), ColumnRules::of(column)?))).collect()
             }
-            Object::View(view) => {
-                let plan =
-                    scope.query(&crate::compose::all_of(crate::compose::object(&view.name)), &[], &[])?;
-                Ok(plan
-                    .columns()
-                    .iter()
-                    .zip(0..)
-                    .map(|(output, id)| (column_of(output, id), ColumnRules::default()))
-                    .collect())
-            }
+            Object::View(view) => view_columns(scope, &view.name),
         }
     }
 
@@ -95,8 +87,13 @@ impl Object {
     }
 }
 
-fn column_of(output: &OutputColumn, id: u32) -> Column {
-    Column { case_specific: output.case_specific, ..Column::new(id, output.name.clone(), output.data_type) }
+pub(super) fn view_columns(scope: &Scope, view: &TableName) -> Result<Vec<(Column, ColumnRules)>> {
+    let column = |(output, id): (&OutputColumn, u32)| {
+        let column = Column::new(id, output.name.clone(), output.data_type);
+        (Column { case_specific: output.case_specific, ..column }, ColumnRules::default())
+    };
+    let plan = scope.query(&compose::all_of(compose::object(view)), &[], &[])?;
+    Ok(plan.columns().iter().zip(0..).map(column).collect())
 }
 
 /// The grants that concern the user: for `dbc`, all.

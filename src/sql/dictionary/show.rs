@@ -3,7 +3,7 @@
 use ampdb_rows::{Column, DataType, Name, Result, Row, Table};
 
 use super::definitions::describe_column;
-use super::objects::Object;
+use super::objects::{Object, view_columns};
 use super::row;
 use crate::ResultColumn;
 use crate::compose::{listed, quoted, string};
@@ -26,7 +26,10 @@ pub(crate) fn show(scope: &Scope, show: &Show) -> Result<(Vec<ResultColumn>, Vec
             (text(&["Request Text"]), vec![row![definition(&Object::named(scope, &scope.name(object)?)?)?]])
         }
         Show::HelpTable(object) => {
-            let columns = Object::named(scope, &scope.name(object)?)?.columns(scope)?;
+            let columns = match scope.name(object)? {
+                name if super::has(&name) => view_columns(scope, &name)?,
+                name => Object::named(scope, &name)?.columns(scope)?,
+            };
             let headings = [
                 text(&["Column Name", "Type", "Comment", "Nullable", "Format", "Title"]),
                 typed(

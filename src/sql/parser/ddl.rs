@@ -1,5 +1,6 @@
 //! Statements that define things, apart from the body of CREATE TABLE.
 
+use ampdb_rows::Name;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 
@@ -44,7 +45,7 @@ pub(super) fn statement(parser: &mut Parser, text: &str) -> Parse<Option<Definit
         if !parser.eat("AS") {
             parser.need("TO")?;
         }
-        Definition::Rename { from, to: parser.object()? }
+        Definition::Rename { from, to: parser.object()?, if_exists: false }
     } else if parser.eat("ALTER TABLE") {
         alter(parser)?
     } else if let Some(kind) =
@@ -121,7 +122,10 @@ fn create_index(parser: &mut Parser, kind: KeyKind) -> Parse<Definition> {
     let table = parser.object()?;
     if columns.is_empty() {
         parser.after("USING", Words::name)?;
-        columns = parser.names()?;
+        columns = parser.enclosed(|parser| parser.list(index_column))?;
+        if parser.at("WHERE") {
+            return refuse("partial indexes");
+        }
     }
     let mut elements = Elements::default();
     table::add_key(&mut elements, Key { name, columns, kind });
@@ -132,16 +136,26 @@ fn create_index(parser: &mut Parser, kind: KeyKind) -> Parse<Definition> {
     })
 }
 
+fn index_column(parser: &mut Parser) -> Parse<Name> {
+    if parser.at("(") || parser.at_offset(1, "(") {
+        return refuse("indexes on expressions");
+    }
+    let column = parser.name()?;
+    parser.eat_any(&["ASC", "DESC"]);
+    Ok(column)
+}
+
+/// A name that is not found may be that of a non-unique index, which was never built, so it gets only a notice.
 fn drop_index(parser: &mut Parser) -> Parse<Definition> {
-    let if_exists = parser.eat("IF EXISTS");
+    parser.eat("IF EXISTS");
     let change = if parser.at("(") {
         Alteration::DropKey(parser.names()?)
     } else {
         let name = parser.name()?;
         if parser.at_end() {
-            return Ok(Definition::DropIndex { name, if_exists });
+            return Ok(Definition::DropIndex(name));
         }
-        Alteration::DropConstraint { name, if_exists }
+        Alteration::DropConstraint { name, if_exists: true }
     };
     parser.need("ON")?;
     Ok(Definition::Alter { table: parser.object()?, if_exists: false, changes: vec![change] })
@@ -156,7 +170,7 @@ fn alter(parser: &mut Parser) -> Parse<Definition> {
         let mut to = table.clone();
         to.0.pop();
         to.0.push(ObjectNamePart::Identifier(Ident::with_quote('"', parser.name()?.as_str())));
-        return Ok(Definition::Rename { from: table, to });
+        return Ok(Definition::Rename { from: table, to, if_exists });
     }
     let mut elements = Elements::default();
     table::options(parser, &mut elements.notices)?;
@@ -246,7 +260,10 @@ pub(super) fn refuse_by_name(parser: &mut Parser) -> Parse<()> {
         ("DIAGNOSTIC", "DIAGNOSTIC statements"),
         ("GIVE", "database ownership"),
     ];
-    const OBJECTS: [(&str, &str); 19] = [
+    const OBJECTS: [(&str, &str); 22] = [
+        ("COLUMN", "HELP COLUMN; use HELP TABLE"),
+        ("INDEX", "this statement on an index; see DBC.IndicesV"),
+        ("CONSTRAINT", "HELP CONSTRAINT; use SHOW TABLE"),
         ("MACRO", "macros"),
         ("PROCEDURE", "stored procedures"),
         ("FUNCTION", "user-defined functions"),

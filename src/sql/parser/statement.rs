@@ -170,6 +170,7 @@ pub(crate) enum Definition {
     Rename {
         from: ObjectName,
         to: ObjectName,
+        if_exists: bool,
     },
     Alter {
         table: ObjectName,
@@ -177,10 +178,7 @@ pub(crate) enum Definition {
         changes: Vec<Alteration>,
     },
     /// PostgreSQL's form, which names no table.
-    DropIndex {
-        name: Name,
-        if_exists: bool,
-    },
+    DropIndex(Name),
     /// The last part of a column's name is the column.
     Comment {
         object: ObjectName,

@@ -1,6 +1,6 @@
 //! CREATE TABLE: everything that Teradata's SHOW TABLE prints, and PostgreSQL's common forms.
 
-use ampdb_rows::{DataType, Name};
+use ampdb_rows::{DataType, MAX_VALUE_BYTES, Name};
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::parser::Parser;
@@ -174,11 +174,20 @@ pub(super) fn element(parser: &mut Parser, elements: &mut Elements) -> Parse<()>
     };
     let serials =
         [("SMALLSERIAL", DataType::SmallInt), ("SERIAL", DataType::Integer), ("BIGSERIAL", DataType::BigInt)];
+    let unsized_types = [
+        ("LONG VARCHAR", DataType::Text),
+        ("CLOB", DataType::Text),
+        ("BLOB", DataType::Varbyte(MAX_VALUE_BYTES)),
+    ];
     if let Some(data_type) = parser.choose(&serials) {
         (column.data_type, column.not_null) = (Some(data_type), Some(true));
         column.rules.identity = Some(Identity::default());
-    } else if parser.eat("LONG VARCHAR") {
-        column.data_type = Some(DataType::Text);
+    } else if let Some(data_type) = parser.choose(&unsized_types) {
+        column.data_type = Some(data_type);
+        // A large object's size, such as 2M, is only a quota.
+        if parser.at("(") {
+            parser.skip();
+        }
     } else if !parser.at_end()
         && !parser.at_any(&[",", ")", "NOT", "NULL", "DEFAULT", "FORMAT", "TITLE", "COMPRESS"])
     {
@@ -204,13 +213,18 @@ fn attribute(parser: &mut Parser, column: &mut ColumnDefinition, elements: &mut 
         column.rules.title = Some(parser.parse_literal_string()?);
     } else if parser.eat("DEFAULT") {
         column.rules.default = Some(default(parser)?);
+    } else if parser.eat("WITH DEFAULT") {
+        column.rules.default = column.data_type.map(|data_type| system_default(data_type).into());
     } else if parser.eat("GENERATED") {
         column.rules.identity = Some(identity(parser)?);
     } else if parser.eat("COMPRESS") {
         // Pages choose their own encodings.
-        parser.eat_any(&["-", "DATE", "NULL"]);
+        parser.eat_any(&["-", "DATE", "TIME", "TIMESTAMP", "NULL"]);
         if parser.at("(")
-            || matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_))
+            || matches!(
+                parser.peek_token_ref().token,
+                Token::Number(..) | Token::SingleQuotedString(_) | Token::HexStringLiteral(_)
+            )
         {
             parser.skip();
         }
@@ -235,6 +249,17 @@ pub(super) fn default(parser: &mut Parser) -> Parse<String> {
     }
     // A following NOT NULL belongs to the column.
     Ok(crate::compose::sql(&parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between))?))
+}
+
+fn system_default(data_type: DataType) -> &'static str {
+    match data_type {
+        DataType::Boolean => "FALSE",
+        DataType::Date => "CURRENT_DATE",
+        DataType::Time(_) => "CURRENT_TIME",
+        DataType::Timestamp(_) | DataType::TimestampTz(_) => "CURRENT_TIMESTAMP",
+        _ if data_type.is_text() || data_type.is_binary() => "''",
+        _ => "0",
+    }
 }
 
 fn identity(parser: &mut Parser) -> Parse<Identity> {

@@ -30,7 +30,7 @@ SELECT oid, name AS relname, namespace AS relnamespace, 0 AS reltype, 0 AS relof
     CASE WHEN is_volatile THEN 't' ELSE 'p' END AS relpersistence, kind AS relkind, checks AS relchecks,
     FALSE AS relhasrules, FALSE AS relhastriggers, FALSE AS relhassubclass, FALSE AS relrowsecurity,
     FALSE AS relforcerowsecurity, TRUE AS relispopulated, 'd' AS relreplident, FALSE AS relispartition,
-    NULL::text[] AS relacl, NULL::text[] AS reloptions, NULL::text AS relpartbound
+    rights AS relacl, NULL::text[] AS reloptions, NULL::text AS relpartbound
 FROM amp_relations;
 
 CREATE VIEW pg_attribute AS

@@ -1,6 +1,6 @@
 //! The tables under PostgreSQL's catalogs. They have only the columns whose values vary.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ampdb_engine::table_sizes;
 use ampdb_rows::postgres::{self, Type as WireType};
@@ -9,11 +9,13 @@ use futures::FutureExt;
 
 use super::model::{Kind, Model, Oid, Relation};
 use super::types;
-use crate::dictionary::objects::Object;
+use crate::compose::quoted;
+use crate::dictionary::objects::{self, Object};
 use crate::dictionary::{BIGINT, BOOLEAN, DBC, INTEGER, NAME, Rows, TEXT, Virtual, row};
 use crate::query::{PgType, Type, array_text};
 use crate::schema::{ColumnRules, KeyKind};
 use crate::scope::Scope;
+use crate::users::PUBLIC;
 
 const SMALLINT: Type = Type::Sql(DataType::SmallInt);
 const VECTOR: Type = Type::Postgres(PgType::Vector);
@@ -47,6 +49,7 @@ pub(in crate::dictionary) const TABLES: &[Virtual] = &[
             ("checks", SMALLINT),
             ("indexed", BOOLEAN),
             ("comment", TEXT),
+            ("rights", Type::Postgres(PgType::Array(DataType::Text))),
         ],
         rows: Rows::Defined(relations),
     },
@@ -140,10 +143,7 @@ pub(in crate::dictionary) const TABLES: &[Virtual] = &[
         rows: Rows::Defined(|_| {
             let words =
                 datafusion::sql::sqlparser::keywords::ALL_KEYWORDS.iter().map(|word| word.to_lowercase());
-            Ok(words
-                .filter(|word| crate::compose::quoted(&Name::new(word)) != *word)
-                .map(|word| row![word])
-                .collect())
+            Ok(words.filter(|word| quoted(&Name::new(word)) != *word).map(|word| row![word]).collect())
         }),
     },
     Virtual {
@@ -160,7 +160,16 @@ fn names<'a>(names: impl IntoIterator<Item = (&'a Oid, &'a Name)>) -> Vec<Row> {
 fn relations(scope: &Scope) -> Result<Vec<Row>> {
     let model = Model::of(scope)?;
     let roles: HashMap<_, _> = model.roles.iter().map(|(oid, name)| (name, oid)).collect();
-    let indexed: std::collections::HashSet<_> = model.indexes().map(|(_, index)| index.table).collect();
+    let indexed: HashSet<_> = model.indexes().map(|(_, index)| index.table).collect();
+    let mut grants: HashMap<_, Vec<_>> = HashMap::new();
+    for grant in objects::grants(scope)? {
+        let user = if grant.user.matches(PUBLIC) { String::new() } else { quoted(&grant.user) };
+        let letters = ["r", "arwdD", "arwdDxt"][grant.right as usize];
+        grants
+            .entry((grant.database, grant.table))
+            .or_default()
+            .push(Some(format!("{user}={letters}/{DBC}")));
+    }
     let describe = |(oid, Relation { name, schema, kind }): (&Oid, &Relation)| {
         let (letter, owner, checks, comment) = match kind {
             Kind::Object(Object::Table(_, rules)) => ("r", None, rules.checks.len(), rules.comment.as_ref()),
@@ -170,7 +179,11 @@ fn relations(scope: &Scope) -> Result<Vec<Row>> {
             Kind::Dictionary => ("v", None, 0, None),
         };
         let (owner, volatile) = (owner.or(roles.get(&Name::new(DBC))), model.homes[schema] == scope.volatile);
-        row![oid, name, schema, letter, owner, volatile, checks, indexed.contains(oid), comment]
+        let granted =
+            [None, Some(name.clone())].map(|table| grants.get(&(model.homes[schema].clone(), table)));
+        let rights: Vec<_> = granted.into_iter().flatten().flatten().cloned().collect();
+        let rights = (matches!(kind, Kind::Object(_)) && !rights.is_empty()).then(|| array_text(rights));
+        row![oid, name, schema, letter, owner, volatile, checks, indexed.contains(oid), comment, rights]
     };
     Ok(model.relations.iter().map(describe).collect())
 }
