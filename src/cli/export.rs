@@ -20,6 +20,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::compute_leaves;
 use parquet::file::properties::WriterProperties;
+use rustix::fs::{Advice, fadvise};
 
 use crate::connect::{Database, TableArg};
 use crate::formats::{Compression, CsvStyle, Extension, Format, LineWriter, parse_delimiter};
@@ -27,6 +28,7 @@ use crate::parallel::in_order;
 
 const ROW_GROUP_ROWS: usize = 128 * 1024;
 const ROW_GROUP_BYTES: usize = 64 << 20;
+const WRITE_BEHIND_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -96,10 +98,34 @@ fn write_whole(path: &Path, write: impl FnOnce(Output) -> Result<u64>) -> Result
     let mut builder = tempfile::Builder::new();
     let file = builder.prefix(".ampdb-export-").permissions(permissions).tempfile_in(directory);
     let file = file.with_context(cannot)?;
-    let rows = write(Box::new(file.as_file().try_clone()?))?;
+    let rows = write(Box::new(WriteBehind { file: file.as_file().try_clone()?, started: 0, written: 0 }))?;
     file.as_file().sync_all().with_context(cannot)?;
     file.persist(&target).with_context(cannot)?;
     Ok(rows)
+}
+
+/// Has the disk write while the export goes on, so that little is left for the final flush.
+struct WriteBehind {
+    file: File,
+    started: u64,
+    written: u64,
+}
+
+impl Write for WriteBehind {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.written += count as u64;
+        if self.written - self.started >= WRITE_BEHIND_BYTES {
+            // This starts the dirty pages on their way, and frees the earlier ones for reuse.
+            fadvise(&self.file, 0, None, Advice::DontNeed)?;
+            self.started = self.written;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Export {

@@ -119,6 +119,23 @@ fn a_late_row_counts_as_much_as_the_first() {
 }
 
 #[test]
+fn the_value_that_makes_a_column_text_is_named() {
+    let desk = Desk::new();
+    desk.write("a.csv", "price,name\nn/a,x\n1.50,7\n2.25,y\n");
+    let done = desk.run("load t a.csv --create").succeeds("price is TEXT because of values such as 'n/a'");
+    assert!(!done.err.contains("name is TEXT"), "{done:?}");
+    desk.run("load u a.csv --create --null n/a").succeeds("\"price\" DECIMAL(18,2)");
+}
+
+#[test]
+fn json_may_have_numbers_that_are_not_finite() {
+    let desk = Desk::new();
+    desk.write("a.jsonl", "{\"x\": 1.5}\n{\"x\": NaN}\n{\"x\":-Infinity}\n");
+    desk.run("load t a.jsonl --create").succeeds("FLOAT");
+    assert_eq!(desk.sql("SELECT x FROM t ORDER BY x"), "-Infinity\n1.5\nNaN");
+}
+
+#[test]
 fn damaged_files_are_refused_with_the_cause() {
     let desk = Desk::new();
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

@@ -113,5 +113,5 @@ fn a_data_directory_needs_no_daemon() {
     desk.run("export --data db t -").fails("there is no data directory db");
     desk.run("load --data db t a.csv --create").succeeds("1 loaded");
     assert_eq!(desk.run("export --data db t -").succeeds("").out, "id,s\n1,a\n");
-    desk.run(&format!("sql --data {}", desk.daemon.data().display())).fails("in use");
+    desk.run(&format!("sql --data {}", desk.daemon.data().display())).fails("already using");
 }

@@ -1,6 +1,7 @@
 //! Turns cells, or a columnar file's arrays, into arrays of the table's types.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ampdb_rows::{ColumnBuilder, DataType, Rounding, Value, convert, text};
 use anyhow::Result;
@@ -9,6 +10,9 @@ use arrow::util::display::array_value_to_string;
 
 use super::records::{Cell, Fault, Origin, Quoting, Records};
 use super::spelling::{self, DATE_ORDERS, DateOrder, MARKS, Mark};
+
+/// Cells converted at a time, one column after another. They and their bytes stay in the nearest caches.
+const GROUP_CELLS: usize = 4096;
 
 /// What becomes of one of a file's columns.
 pub enum Destination {
@@ -42,30 +46,52 @@ pub struct Batch {
 /// The first fault in each bad row: its column and reason.
 type BadRows<'a> = BTreeMap<usize, (Option<&'a str>, String)>;
 
-impl Conversion {
-    fn column<'a>(&'a self, records: &Records, index: usize, null: &[u8], bad: &mut BadRows<'a>) -> ArrayRef {
-        let mut builder = ColumnBuilder::new(self.data_type, records.origins.len());
-        let (mut scratch, mut respelt) = (Vec::new(), [Vec::new(), Vec::new()]);
-        let check_points = self.is_number() && !self.trusts_point;
-        for (row, cell) in records.column(index, null).enumerate() {
-            let Some((text, _)) = cell else {
+/// One column's array in the making.
+struct Filling<'a> {
+    conversion: &'a Conversion,
+    /// Which of the file's columns it is.
+    index: usize,
+    builder: ColumnBuilder,
+    scratch: Vec<u8>,
+    respelt: [Vec<u8>; 2],
+}
+
+impl<'a> Filling<'a> {
+    fn new(conversion: &'a Conversion, index: usize, rows: usize) -> Filling<'a> {
+        let builder = ColumnBuilder::new(conversion.data_type, rows);
+        Filling { conversion, index, builder, scratch: Vec::new(), respelt: Default::default() }
+    }
+
+    fn extend(&mut self, records: &Records, mut rows: Range<usize>, null: &[u8], bad: &mut BadRows<'a>) {
+        let Filling { conversion: to, index, builder, scratch, respelt } = self;
+        let (bytes, check_points) = (&records.bytes[..], to.is_number() && !to.trusts_point);
+        let is_plain = |cell: &Cell| !(check_points && cell.text(bytes).contains(&b'.'));
+        loop {
+            let plain = records.column(*index, rows.clone(), null).map_while(|cell| cell.filter(is_plain));
+            rows.start += text::parse_usual(bytes, plain.map(Cell::range), builder);
+            let (Some(cell), Some(row)) = (records.column(*index, rows.clone(), null).next(), rows.next())
+            else {
+                return;
+            };
+            let Some(cell) = cell else {
                 builder.push(Value::Null);
                 continue;
             };
-            if !(check_points && text.contains(&b'.'))
-                && let Ok(value) = text::parse(text, self.data_type, Rounding::Refuse, &mut scratch)
+            if is_plain(&cell)
+                && let Ok(value) = text::parse(cell.text(bytes), to.data_type, Rounding::Refuse, scratch)
             {
                 builder.push(value);
                 continue;
             }
-            builder.push(self.unusual(text, &mut respelt, &mut scratch).unwrap_or_else(|reason| {
-                bad.entry(row).or_insert((Some(&self.name), reason));
+            builder.push(to.unusual(cell.text(bytes), respelt, scratch).unwrap_or_else(|reason| {
+                bad.entry(row).or_insert((Some(&to.name), reason));
                 Value::Null
             }));
         }
-        builder.finish()
     }
+}
 
+impl Conversion {
     fn is_number(&self) -> bool {
         self.data_type.scale().is_some() || self.data_type.is_float()
     }
@@ -131,13 +157,11 @@ pub fn text_batch(records: Records, destinations: &[Destination], null: &[u8]) -
     let (mut bad, mut columns) = (BadRows::new(), Vec::new());
     for (index, destination) in destinations.iter().enumerate() {
         match destination {
-            Destination::Column(to) => {
-                columns.push((&to.name, to.column(&records, index, null, &mut bad), true))
-            }
+            Destination::Column(to) => columns.push(Filling::new(to, index, records.origins.len())),
             Destination::Ignored => {}
             Destination::Empty => {
-                for (row, cell) in records.column(index, null).enumerate() {
-                    if cell.is_some_and(|(text, _)| !text.trim_ascii().is_empty()) {
+                for (row, cell) in records.column(index, records.rows(), null).enumerate() {
+                    if cell.is_some_and(|cell| !cell.text(&records.bytes).trim_ascii().is_empty()) {
                         let reason = format!("field {} has a value, but no name in the header", index + 1);
                         bad.entry(row).or_insert((None, reason + "; --ignore-extra leaves it out"));
                     }
@@ -145,7 +169,13 @@ pub fn text_batch(records: Records, destinations: &[Destination], null: &[u8]) -
             }
         }
     }
+    let group = (GROUP_CELLS / destinations.len()).max(64);
+    for start in records.rows().step_by(group) {
+        let rows = start..records.origins.len().min(start + group);
+        columns.iter_mut().for_each(|column| column.extend(&records, rows.clone(), null, &mut bad));
+    }
     let Records { bytes, origins, mut faults, empty_rows, .. } = records;
+    let columns = columns.iter_mut().map(|column| (&column.conversion.name, column.builder.finish(), true));
     let rows = RecordBatch::try_from_iter_with_nullable(columns)?;
     let fault = |(row, (column, reason)): (&usize, &(Option<&str>, String))| {
         origins[*row].fault(&bytes, *column, reason.clone())

@@ -3,10 +3,11 @@
 //! The csv crate does not say whether a field was quoted, which is what tells NULL from the empty string,
 //! and it lets an unclosed quote swallow the rest of a file without a word.
 
+use ampdb_rows::text::Marks;
 use anyhow::{Result, bail};
 use memchr::{memchr, memrchr2_iter};
 
-use super::records::{Cell, Chunk, Origin, Quoting, Records, count_lines};
+use super::records::{Cell, Chunk, Origin, Quoting, Records};
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
@@ -38,7 +39,7 @@ impl Dialect {
             let before = bytes[..quote].iter().rfind(|byte| !(self.spaced && **byte == b' '));
             if before.is_none_or(|byte| [self.delimiter, b'\n', b'\r'].contains(byte)) {
                 unquoted.push((from, quote));
-                at = closing_quote(bytes, at).map_or(bytes.len(), |(close, _)| close + 1);
+                at = closing_quote(bytes, at).map_or(bytes.len(), |close| close + 1);
                 from = at;
             }
         }
@@ -47,22 +48,21 @@ impl Dialect {
     }
 }
 
-/// Where a quoted field ends, and whether it has doubled quotes inside.
-#[inline]
-fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, bool)> {
-    let mut doubled = false;
+/// Where a quoted field ends.
+fn closing_quote(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
         at += memchr(b'"', &bytes[at..])?;
         if bytes.get(at + 1) != Some(&b'"') {
-            return Some((at, doubled));
+            return Some(at);
         }
-        (at, doubled) = (at + 2, true);
+        at += 2;
     }
 }
 
 pub struct Scanner<'a> {
     dialect: Dialect,
     bytes: &'a [u8],
+    marks: Marks,
     at: usize,
     line: u64,
     /// Belongs after `bytes`.
@@ -71,7 +71,8 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(dialect: Dialect, bytes: &'a [u8], line: u64) -> Scanner<'a> {
-        Scanner { dialect, bytes, at: 0, line, unescaped: Vec::new() }
+        let marks = Marks::new([dialect.delimiter, b'\n', b'\r', b'"', b'"']);
+        Scanner { dialect, bytes, marks, at: 0, line, unescaped: Vec::new() }
     }
 
     pub fn line(&self) -> u64 {
@@ -93,15 +94,15 @@ impl<'a> Scanner<'a> {
             let end;
             if bytes.get(at) == Some(&b'"') {
                 at = self.quoted(at + 1, cells)?;
-                end = self.field_end(at);
+                end = self.field_end();
                 stray_text |= !bytes[at..end].trim_ascii().is_empty();
             } else {
-                end = self.field_end(at);
+                end = self.field_end();
                 cells.push(Cell::new(at, end, Quoting::None));
             }
             at = end + 1;
             if bytes.get(end) != Some(&self.dialect.delimiter) {
-                self.at = at + usize::from(bytes[end..].starts_with(b"\r\n"));
+                self.at = if bytes[end..].starts_with(b"\r\n") { self.marks.next(bytes) + 1 } else { at };
                 self.line += 1;
                 return Ok(Some((Origin { line, record: Cell::new(start, end, Quoting::None) }, stray_text)));
             }
@@ -110,13 +111,20 @@ impl<'a> Scanner<'a> {
 
     /// Returns the place after the closing quote.
     fn quoted(&mut self, start: usize, cells: &mut Vec<Cell>) -> Result<usize> {
-        let Some((close, doubled)) = closing_quote(self.bytes, start) else {
-            bail!("line {}: a quote is opened and never closed", self.line);
+        let (bytes, line, mut doubled) = (self.bytes, self.line, false);
+        self.marks.next(bytes);
+        let close = loop {
+            let at = self.marks.next(bytes);
+            match bytes[at..] {
+                [] => bail!("line {line}: a quote is opened and never closed"),
+                [b'"', b'"', ..] => (doubled, _) = (true, self.marks.next(bytes)),
+                [b'"', ..] => break at,
+                [b'\r', b'\n', ..] => {}
+                [b'\r' | b'\n', ..] => self.line += 1,
+                _ => {}
+            }
         };
-        let text = &self.bytes[start..close];
-        if memchr::memchr2(b'\n', b'\r', text).is_some() {
-            self.line += count_lines(text);
-        }
+        let text = &bytes[start..close];
         cells.push(if doubled {
             let start = self.bytes.len() + self.unescaped.len();
             let mut is_second = true;
@@ -131,22 +139,15 @@ impl<'a> Scanner<'a> {
         Ok(close + 1)
     }
 
-    /// The next delimiter or line end. Fields are too short for memchr, so this looks at eight bytes in a word.
+    /// The next delimiter or line end.
     #[inline(always)]
-    fn field_end(&self, mut at: usize) -> usize {
-        const ONES: u64 = u64::MAX / 255;
-        let needles = [self.dialect.delimiter, b'\n', b'\r'];
-        while let Some(word) = self.bytes[at..].first_chunk() {
-            let zero_bytes = |needle: u8| {
-                let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(needle));
-                word.wrapping_sub(ONES) & !word & (ONES << 7)
-            };
-            match zero_bytes(needles[0]) | zero_bytes(needles[1]) | zero_bytes(needles[2]) {
-                0 => at += 8,
-                found => return at + found.trailing_zeros() as usize / 8,
+    fn field_end(&mut self) -> usize {
+        loop {
+            let at = self.marks.next(self.bytes);
+            if self.bytes.get(at) != Some(&b'"') {
+                return at;
             }
         }
-        at + self.bytes[at..].iter().take_while(|byte| !needles.contains(byte)).count()
     }
 }
 

@@ -12,6 +12,8 @@ use super::records::{Cell, Chunk, MAX_COLUMNS, Origin, Quoting, Records};
 
 /// Bounds the memory of a chunk whose rows each have keys of their own.
 const MAX_CELLS: usize = 32 << 20;
+/// JSON has no such numbers, but Python and DuckDB write them.
+const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 pub fn last_end(bytes: &[u8]) -> Option<usize> {
     memchr::memrchr(b'\n', bytes).map(|at| at + 1)
@@ -38,8 +40,11 @@ pub fn records(chunk: Chunk, names: &[String]) -> Result<Records> {
         members.clear();
         let mut reason = object.members(&mut members).is_none().then(|| why_not(text));
         let (row, kept) = (records.origins.len(), found.len());
-        for (key, cell) in members.iter().filter(|_| reason.is_none()).collect::<Vec<_>>() {
-            let column = columns.get(key.as_ref()).copied().unwrap_or_else(|| {
+        let read = if reason.is_none() { &members[..] } else { &[] };
+        for (place, (key, cell)) in read.iter().enumerate() {
+            // Most files have their keys in one order.
+            let usual = records.names.get(place).is_some_and(|name| name == key).then_some(place);
+            let column = usual.or_else(|| columns.get(key.as_ref()).copied()).unwrap_or_else(|| {
                 columns.insert(key.to_string(), records.names.len());
                 records.names.push(key.to_string());
                 records.names.len() - 1
@@ -112,9 +117,12 @@ impl<'a> Object<'a, '_> {
     fn token(&mut self) -> Option<&'a [u8]> {
         let rest = self.rest();
         let mut values = Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
-        values.next()?.ok()?;
-        self.at += values.byte_offset();
-        Some(&rest[..values.byte_offset()])
+        let length = match values.next()? {
+            Ok(_) => values.byte_offset(),
+            Err(_) => NOT_FINITE.iter().find(|word| rest.starts_with(word.as_bytes()))?.len(),
+        };
+        self.at += length;
+        Some(&rest[..length])
     }
 
     fn value(&mut self) -> Option<Cell> {
@@ -134,6 +142,8 @@ impl<'a> Object<'a, '_> {
 }
 
 fn string(token: &[u8]) -> Option<Cow<'_, str>> {
-    let borrowed = serde_json::from_slice(token).map(Cow::Borrowed);
-    borrowed.or_else(|_| serde_json::from_slice(token).map(Cow::Owned)).ok()
+    match token {
+        [b'"', text @ .., b'"'] if !text.contains(&b'\\') => str::from_utf8(text).ok().map(Cow::Borrowed),
+        _ => serde_json::from_slice(token).ok().map(Cow::Owned),
+    }
 }

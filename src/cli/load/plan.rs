@@ -130,6 +130,12 @@ pub fn create_statement(sources: &mut [Source], args: &Args) -> Result<String> {
         for column in source.columns.iter().filter(|column| !column.name.is_empty()) {
             let shape = if given(&column.name).is_some() { Ok(Shape::Text) } else { spelling.shape(column) };
             let shape = shape.with_context(|| source.name.clone())?;
+            if let Some(value) = column.profile.odd_one_out().filter(|_| given(&column.name).is_none()) {
+                let (name, fix) = (&column.name, "--null or --type can change that");
+                source
+                    .notes
+                    .push(format!("column {name} is TEXT because of values such as '{value}'; {fix}"));
+            }
             if let Some(index) = position(&names[..earlier], &column.name) {
                 shapes[index] = shapes[index].merge(shape);
             } else {

@@ -1,12 +1,14 @@
 //! What a column's values show: how its numbers and dates are spelt, and which type holds them all.
 
-use ampdb_rows::{DataType, MAX_DECIMAL_DIGITS, Rounding, text};
+use ampdb_rows::{DataType, MAX_DECIMAL_DIGITS, Rounding, Value, text};
 
 use super::records::Quoting;
 use super::spelling::{self, DATE_ORDERS, MARKS};
 
 /// The digits that a FLOAT always keeps.
 const FLOAT_DIGITS: usize = 15;
+/// Looked at even after one that is text, to learn whether it is the odd one out.
+const LEAST_VALUES: u64 = 50;
 
 /// How many values can be read in only the first of two ways, or only the second.
 #[derive(Default, Clone)]
@@ -159,6 +161,9 @@ pub struct Profile {
     pub shapes: [Shape; 2],
     pub marks: Votes,
     pub orders: Votes,
+    /// Of the values looked at, how many are not text and how many are.
+    counts: [u64; 2],
+    first_text: Option<String>,
 }
 
 impl Profile {
@@ -168,13 +173,27 @@ impl Profile {
         for (bytes, quoting) in values {
             if last.replace((bytes, quoting)) != Some((bytes, quoting)) {
                 let shapes = profile.look_at(bytes, quoting, &mut read);
+                let is_text = shapes == [Shape::Text; 2];
+                profile.counts[usize::from(is_text)] += 1;
+                if is_text && profile.first_text.is_none() {
+                    profile.first_text = Some(text::show(Value::Bytes(bytes), DataType::Text));
+                }
                 profile.merge_shapes(shapes);
             }
-            if !typed && profile.shapes == [Shape::Text; 2] {
+            if !typed && profile.counts[1] > 0 && profile.counts[0] + profile.counts[1] >= LEAST_VALUES {
                 break;
             }
         }
         profile
+    }
+
+    pub fn declared(shape: Shape) -> Profile {
+        Profile { shapes: [shape; 2], ..Profile::default() }
+    }
+
+    /// A value that is text, in a column whose values mostly are not.
+    pub fn odd_one_out(&self) -> Option<&str> {
+        self.first_text.as_deref().filter(|_| self.counts[0] > self.counts[1])
     }
 
     fn merge_shapes(&mut self, shapes: [Shape; 2]) {
@@ -185,18 +204,55 @@ impl Profile {
         self.merge_shapes(other.shapes);
         self.marks.merge(&other.marks);
         self.orders.merge(&other.orders);
+        self.counts = [0, 1].map(|kind| self.counts[kind] + other.counts[kind]);
+        self.first_text = self.first_text.take().or(other.first_text.clone());
+    }
+
+    /// A short way for the commonest values by far: digits, with perhaps a minus and a point.
+    fn plain_number(&mut self, bytes: &[u8]) -> Option<[Shape; 2]> {
+        let digits = bytes.strip_prefix(b"-").unwrap_or(bytes);
+        let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let scale = match &digits[whole..] {
+            [] => 0,
+            [b'.', fraction @ ..] if !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit) => {
+                fraction.len()
+            }
+            _ => return None,
+        };
+        if whole == 0 || (whole > 1 && digits[0] == b'0') || whole + scale > FLOAT_DIGITS {
+            return None;
+        }
+        let number = |whole, scale| {
+            Shape::Number(Digits {
+                whole,
+                scale,
+                fits_bigint: scale == 0,
+                fits_float: true,
+                needs_float: false,
+            })
+        };
+        let with_decimal_commas = if scale == 0 {
+            number(whole, 0)
+        } else if scale == 3 && whole <= 3 && digits[0] != b'0' {
+            self.marks.ambiguous.get_or_insert_with(|| String::from_utf8_lossy(bytes).into_owned());
+            number(whole + scale, 0)
+        } else {
+            self.marks.only[0] += 1;
+            Shape::Text
+        };
+        Some([number(whole, scale), with_decimal_commas])
     }
 
     fn look_at(&mut self, bytes: &[u8], quoting: Quoting, read: &mut [Vec<u8>; 2]) -> [Shape; 2] {
-        // The commonest case by far, so it gets a short way.
-        if let [b'1'..=b'9', rest @ ..] = bytes
-            && rest.len() < FLOAT_DIGITS
-            && rest.iter().all(u8::is_ascii_digit)
-            && quoting != Quoting::Json
+        if quoting != Quoting::Json
+            && let Some(shapes) = self.plain_number(bytes)
         {
-            let digits =
-                Digits { whole: bytes.len(), fits_bigint: true, needs_float: false, ..Digits::FLOAT };
-            return [Shape::Number(digits); 2];
+            return shapes;
+        }
+        if let [_, _, _, _, b'-', _, _, b'-', _, b'0'..=b'9', ..] = bytes
+            && let shape @ Shape::Typed(_) = dated(bytes)
+        {
+            return [shape; 2];
         }
         let Ok(text) = str::from_utf8(bytes).map(str::trim) else { return [Shape::Text; 2] };
         let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
@@ -211,12 +267,9 @@ impl Profile {
             let valid = [0, 1].map(|way| spelling::number(text, MARKS[way], &mut read[way]).is_some());
             if valid != [false; 2] {
                 self.marks.count(text, valid, read);
-                let digits = |way: usize| Digits::of(text, &read[way]).filter(|_| valid[way]);
+                let digits = |way: usize| valid[way].then(|| Digits::of(text, &read[way]))?;
                 return [0, 1].map(|way| digits(way).map_or(Shape::Text, Shape::Number));
             }
-        }
-        if bytes.len() == 10 && bytes[4] == b'-' && parses(bytes, DataType::Date) {
-            return [Shape::Typed(DataType::Date); 2];
         }
         let valid = [0, 1].map(|way| spelling::date(text, DATE_ORDERS[way], &mut read[way]).is_some());
         if valid != [false; 2] {
@@ -236,11 +289,11 @@ fn parses(text: &[u8], data_type: DataType) -> bool {
     text::parse(text, data_type, Rounding::Refuse, &mut Vec::new()).is_ok()
 }
 
-/// The shape of what [`spelling::date`] wrote.
+/// The shape of ten bytes of date, year first, and any time after them.
 fn dated(text: &[u8]) -> Shape {
     let data_type = match &text[10..] {
         [] => DataType::Date,
-        time if time.iter().any(|byte| b"+-".contains(byte) || byte.is_ascii_alphabetic()) => {
+        [_, time @ ..] if time.iter().any(|byte| b"+-".contains(byte) || byte.is_ascii_alphabetic()) => {
             DataType::TimestampTz(6)
         }
         _ => DataType::Timestamp(6),

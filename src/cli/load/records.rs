@@ -1,6 +1,7 @@
 //! Text cut into chunks of whole records, and a chunk cut into cells. CSV and JSON Lines share both.
 
 use std::io::Read;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use memchr::{memchr, memchr_iter};
@@ -78,7 +79,12 @@ impl Cell {
 
     #[inline]
     pub fn text(self, bytes: &[u8]) -> &[u8] {
-        &bytes[self.start as usize..self.end as usize]
+        &bytes[self.range()]
+    }
+
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
     }
 }
 
@@ -119,16 +125,23 @@ pub struct Records {
 }
 
 impl Records {
-    /// A column's values. `None` is NULL: an unquoted cell that is empty or spelt as `null` is.
+    /// A column's cells in some of the rows. `None` is NULL: an unquoted cell that is empty or spelt as `null` is.
     #[inline]
     pub fn column<'a>(
         &'a self,
         index: usize,
+        rows: Range<usize>,
         null: &'a [u8],
-    ) -> impl Iterator<Item = Option<(&'a [u8], Quoting)>> {
-        self.cells.chunks_exact(self.names.len()).map(move |row| {
-            let (text, quoting) = (row[index].text(&self.bytes), row[index].quoting);
-            (quoting != Quoting::None || !(text.is_empty() || text == null)).then_some((text, quoting))
+    ) -> impl Iterator<Item = Option<Cell>> {
+        let width = self.names.len();
+        self.cells[rows.start * width..rows.end * width].chunks_exact(width).map(move |row| {
+            let (cell, length) = (row[index], row[index].range().len());
+            let is_null = length == 0 || (length == null.len() && cell.text(&self.bytes) == null);
+            (!is_null || cell.quoting != Quoting::None).then_some(cell)
         })
+    }
+
+    pub fn rows(&self) -> Range<usize> {
+        0..self.origins.len()
     }
 }

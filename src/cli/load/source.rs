@@ -93,8 +93,7 @@ impl<'a> Source<'a> {
                     field.data_type()
                 ),
             };
-            let profile = Profile { shapes: [shape; 2], ..Profile::default() };
-            source.columns.push(FileColumn { name: field.name().clone(), profile });
+            source.columns.push(FileColumn { name: field.name().clone(), profile: Profile::declared(shape) });
         }
         source.kind = Kind::Columnar(columnar);
         Ok(source)
@@ -192,7 +191,8 @@ impl<'a> Source<'a> {
         let look = |chunk| {
             let records = self.records(chunk)?;
             let column = |(index, name): (usize, &String)| {
-                let values = records.column(index, self.null()).flatten();
+                let cells = records.column(index, records.rows(), self.null()).flatten();
+                let values = cells.map(|cell| (cell.text(&records.bytes), cell.quoting));
                 FileColumn {
                     name: name.clone(),
                     profile: Profile::of(values.take(if wanted(name) { usize::MAX } else { 0 }), typed),

@@ -1,9 +1,11 @@
 //! Values as text, in the forms that PostgreSQL's clients send and expect.
 
+mod marks;
 mod number;
 mod time;
 mod usual;
 
+pub use marks::Marks;
 pub(crate) use number::read_number;
 pub use usual::parse_usual;
 
