@@ -36,9 +36,11 @@ impl Target {
         let mut connection = Connection::open(&address)?;
         connection.cancel_on(Some(stop.clone()));
         let version = connection.value("SELECT version()")?.unwrap_or_default();
+        // For the drivers' sake, ampdb gives its own name in brackets after PostgreSQL's.
+        let own = version.split(['(', ')']).find(|part| part.starts_with("ampdb")).map(str::to_owned);
         let mut scope = Scope::default();
         scope.text.insert("batch_rows".into(), options.batch_rows.to_string());
-        let (is_ampdb, stop) = (version.contains("ampdb"), stop.clone());
+        let (is_ampdb, version, stop) = (own.is_some(), own.unwrap_or(version), stop.clone());
         Ok(Target { address, connection, version, is_ampdb, scope, daemon, stop, created: Vec::new() })
     }
 

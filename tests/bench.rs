@@ -34,7 +34,9 @@ fn the_default_run_has_its_own_daemon_and_counts_the_gatekeeper() {
         if name.starts_with("row-locks") {
             assert_eq!(measurement["counters"]["gatekeeper_messages"], 0, "{name}");
         } else if name.starts_with("table-locks") {
-            assert_eq!(measurement["counters"]["gatekeeper_grants"], done, "{name}");
+            // The table's database is a grant of its own if its name hashes to another AMP.
+            let grants = measurement["counters"]["gatekeeper_grants"].as_u64().unwrap();
+            assert!(grants == done || (grants == 2 * done && name.contains("hashed")), "{name}: {grants}");
         }
     }
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1, "only the JSON is left");

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use indicatif::HumanCount;
 
 use crate::report::{CheckResult, Measurement, Sweep, SweepStep, WorkloadResult};
 use crate::target::Target;
@@ -154,7 +155,8 @@ fn check(
             target.analyze(&table.sql_name)?;
             let (sql, right) = table.totals();
             let found = target.connection.query(&sql)?.concat();
-            let what = format!("{name} holds the {} rows that were sent, by count and sums", table.len());
+            let rows = HumanCount(table.len());
+            let what = format!("{name} holds the {rows} rows that were sent, by count and sums");
             let fault = (found != right)
                 .then(|| format!("found {}, not {}", requests::show(found), requests::show(right)));
             results.push(CheckResult { what, fault });

@@ -107,5 +107,8 @@ def timings(feature: Feature, size: Size) -> Iterator[tuple[str, Figures]]:
     if is_query:
         timed(TEXT, runs=1)
     for way in WAYS:
+        if way == COMMAND and "VOLATILE" in str(feature.before):
+            # Another session cannot see the table.
+            continue
         if is_query or way in (TEXT, COMMAND) or (way == PREPARED and "{" in sql):
             yield way, timed(way)

@@ -11,6 +11,8 @@ use crate::formats::{CsvStyle, LineWriter};
 
 /// A table's widths come from this many rows. After them it is printed as it comes, and columns only grow.
 const MEASURED_ROWS: usize = 1000;
+/// A long text wraps in the terminal, and the rule above it need not.
+const WIDEST_RULE: usize = 80;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Output {
@@ -119,7 +121,11 @@ impl Table {
             writeln!(
                 out,
                 "{}",
-                self.widths.iter().map(|width| "-".repeat(*width)).collect::<Vec<_>>().join("  ")
+                self.widths
+                    .iter()
+                    .map(|width| "-".repeat(WIDEST_RULE.min(*width)))
+                    .collect::<Vec<_>>()
+                    .join("  ")
             )?;
         }
         std::mem::take(&mut self.waiting).iter().try_for_each(|cells| self.print(cells, out))
