@@ -44,16 +44,16 @@ class Lab:
     @contextmanager
     def time_limit(self) -> Iterator[None]:
         """Kills ampdb when the time is up, so that a row that hangs fails."""
+        deadline = time.monotonic() + self.options.limit
         timer = threading.Timer(self.options.limit, self.ampdb.kill)
         timer.start()
         try:
             yield
-        except Exception as error:
-            if timer.finished.is_set():
-                raise TimeoutError(f"stopped after {self.options.limit} s") from error
-            raise
         finally:
             timer.cancel()
+            if time.monotonic() >= deadline:
+                timer.join()
+                raise TimeoutError(f"stopped after {self.options.limit} s")
 
     def recover(self) -> None:
         """After a failed row. The tables that are loaded stay, unless ampdb cannot start on them."""

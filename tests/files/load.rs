@@ -20,7 +20,7 @@ fn the_first_bad_row_stops_it_and_is_named() {
         ("3,1.5,c", "line 4, column n: 2616: 1.5 would lose digits"),
         ("3,200,c", "200 is out of range for BYTEINT"),
         ("1,1,c", "line 4: 2801: duplicate unique primary index value (id)=(1)"),
-        ("3,,c", "line 4: 3604"),
+        ("3,,c", "line 4, column n: 3604"),
     ] {
         desk.write("bad.csv", format!("id,n,s\n2,2,\"b\nb\"\n{row}\n4,4,d\n"));
         desk.run("load t good.csv bad.csv").fails("bad.csv, line 4").fails(cause);
@@ -47,6 +47,28 @@ fn bad_rows_go_to_the_error_table_up_to_the_limit() {
         "a.csv,7,,\"9,6,f\",true",
     ];
     assert_eq!(errors, expected.join("\n"));
+}
+
+#[test]
+fn duplicates_are_found_across_files_pipes_and_the_table() {
+    let desk = Desk::new();
+    desk.sql(
+        "CREATE TABLE t (code VARCHAR(9) NOT CASESPECIFIC, n INTEGER, s TEXT NOT NULL) \
+         UNIQUE PRIMARY INDEX (code, n); INSERT INTO t VALUES ('old', 1, 'stored')",
+    );
+    let twice = (0..3000).map(|n| format!("k,{},{n}\n", n % 1500)).collect::<String>();
+    desk.write("a.csv", format!("code,n,s\nnew,1,\nNEW,1,first\n{twice}"));
+    let piped = b"s,n,code\nsecond,1,New\nagain,1,OLD\nlast,2,old\n";
+    desk.pipe(&["load", "t", "a.csv", "-", "--max-errors", "1502"], piped)
+        .fails("standard input, line 3: 2801");
+    desk.pipe(&["load", "t", "a.csv", "-", "--max-errors", "1503"], piped)
+        .ends(3, "3,005 read, 1,502 loaded, 0 skipped, 0 replaced, 1,503 rejected");
+    assert_eq!(desk.sql("SELECT s FROM t WHERE code <> 'k' ORDER BY 1"), "first\nlast\nstored");
+    assert_eq!(desk.sql("SELECT MAX(CAST(s AS INTEGER)) FROM t WHERE code = 'k'"), "1499");
+    assert_eq!(
+        desk.sql("SELECT reason, record FROM t_errors WHERE file = 'a.csv' AND line = 1504"),
+        "\"2801: duplicate unique primary index value (code, n)=(k, 0)\",\"k,0,1500\""
+    );
 }
 
 #[test]

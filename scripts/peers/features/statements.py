@@ -201,7 +201,7 @@ QUERIES = {
     "hashing": Feature(
         (
             "SELECT COUNT(*) FROM parcels WHERE HASHAMP(HASHBUCKET(HASHROW(tracking))) >= 0",
-            "SELECT COUNT(*) FROM parcels WHERE tracking <> ''",
+            "SELECT COUNT(*) FROM parcels WHERE REVERSE(tracking) <> ''",
         )
     ),
     "catalog": Feature("SELECT COUNT(*) FROM information_schema.columns WHERE table_name = 'parcels'"),

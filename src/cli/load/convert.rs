@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ampdb_rows::{ColumnBuilder, DataType, Rounding, Value, convert, text};
+use ampdb_rows::{Code, ColumnBuilder, DataType, Error, Rounding, Value, convert, text};
 use anyhow::Result;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::util::display::array_value_to_string;
@@ -22,9 +22,16 @@ pub enum Destination {
     Empty,
 }
 
+impl Destination {
+    pub fn column(&self) -> Option<&Conversion> {
+        if let Destination::Column(conversion) = self { Some(conversion) } else { None }
+    }
+}
+
 pub struct Conversion {
     pub name: String,
     pub data_type: DataType,
+    pub required: bool,
     /// `None` when the file has not shown which it uses.
     pub mark: Option<Mark>,
     pub order: Option<DateOrder>,
@@ -177,6 +184,7 @@ pub fn text_batch(records: Records, destinations: &[Destination], null: &[u8]) -
     let Records { bytes, origins, mut faults, empty_rows, .. } = records;
     let columns = columns.iter_mut().map(|column| (&column.conversion.name, column.builder.finish(), true));
     let rows = RecordBatch::try_from_iter_with_nullable(columns)?;
+    find_nulls(&rows, destinations, &mut bad);
     let fault = |(row, (column, reason)): (&usize, &(Option<&str>, String))| {
         origins[*row].fault(&bytes, *column, reason.clone())
     };
@@ -203,14 +211,26 @@ pub fn columnar_batch(given: &RecordBatch, first_row: u64, destinations: &[Desti
         });
         columns.push((name, converted, true));
     }
+    let rows = RecordBatch::try_from_iter_with_nullable(columns)?;
+    find_nulls(&rows, destinations, &mut bad);
     let origin = |row: usize| Origin { line: first_row + row as u64, record: Cell::new(0, 0, Quoting::None) };
     let fault = |(row, (column, reason)): (&usize, &(Option<&str>, String))| Fault {
         record: show_row(given, *row),
         ..origin(*row).fault(&[], *column, reason.clone())
     };
     let (origins, faults) = ((0..given.num_rows()).map(origin).collect(), bad.iter().map(fault).collect());
-    let rows = RecordBatch::try_from_iter_with_nullable(columns)?;
     Batch { rows, origins, text: Vec::new(), faults, empty_rows: 0 }.without(&bad)
+}
+
+/// The server would refuse them too, but without saying which rows they are.
+fn find_nulls<'a>(rows: &RecordBatch, destinations: &'a [Destination], bad: &mut BadRows<'a>) {
+    for (array, to) in rows.columns().iter().zip(destinations.iter().filter_map(Destination::column)) {
+        let Some(nulls) = array.nulls().filter(|_| to.required) else { continue };
+        let reason = Error::new(Code::NotNull, "cannot place a NULL in a NOT NULL column").to_string();
+        for row in (!nulls.inner()).set_indices() {
+            bad.entry(row).or_insert_with(|| (Some(&to.name), reason.clone()));
+        }
+    }
 }
 
 fn show_row(batch: &RecordBatch, row: usize) -> String {
@@ -229,7 +249,15 @@ impl Batch {
         Ok(self)
     }
 
-    /// For a row that the server refused.
+    /// Makes faults of some more rows, each with its reason.
+    pub fn refuse(mut self, rows: Vec<(usize, String)>) -> Result<Batch> {
+        let faults: Vec<_> = rows.iter().map(|(row, reason)| self.fault(*row, reason.clone())).collect();
+        self.faults.extend(faults);
+        self.faults.sort_by_key(|fault| fault.line);
+        self.without(&rows.into_iter().map(|(row, reason)| (row, (None, reason))).collect())
+    }
+
+    /// For a row that only the server could refuse.
     pub fn fault(&self, row: usize, reason: String) -> Fault {
         let fault = self.origins[row].fault(&self.text, None, reason);
         if self.text.is_empty() { Fault { record: show_row(&self.rows, row), ..fault } } else { fault }

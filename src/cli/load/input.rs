@@ -19,6 +19,8 @@ pub struct Input {
     /// The file itself, or what has been kept from the pipe.
     file: File,
     pipe: Option<File>,
+    /// The last pass may not be the last after all.
+    pub keeps_all: bool,
     /// Something was read from the pipe and not kept.
     spent: AtomicBool,
     interrupted: Arc<AtomicBool>,
@@ -39,7 +41,13 @@ impl Input {
         ensure!(!file.metadata()?.is_dir(), "it is a directory");
         let is_whole = file.metadata()?.is_file() && file.stream_position()? == 0;
         let (file, pipe) = if is_whole { (file, None) } else { (tempfile::tempfile()?, Some(file)) };
-        Ok(Input { file, pipe, spent: AtomicBool::new(false), interrupted: interrupted.clone() })
+        Ok(Input {
+            file,
+            pipe,
+            keeps_all: false,
+            spent: AtomicBool::new(false),
+            interrupted: interrupted.clone(),
+        })
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -89,7 +97,7 @@ struct Raw<'a> {
 
 impl Read for Raw<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Input { file, pipe, spent, interrupted } = self.input;
+        let Input { file, pipe, keeps_all, spent, interrupted } = self.input;
         let check = || {
             if interrupted.load(Ordering::Relaxed) { Err(io::Error::other("interrupted")) } else { Ok(()) }
         };
@@ -103,8 +111,8 @@ impl Read for Raw<'_> {
             }
             count = pipe.read(buffer)?;
             match self.pass {
-                Pass::Early => (&mut &*file).write_all(&buffer[..count])?,
-                Pass::Last => _ = spent.fetch_or(count > 0, Ordering::Relaxed),
+                Pass::Last if !keeps_all => _ = spent.fetch_or(count > 0, Ordering::Relaxed),
+                _ => (&mut &*file).write_all(&buffer[..count])?,
             }
         }
         self.offset += count as u64;

@@ -4,7 +4,9 @@
 
 mod columnar;
 mod convert;
+mod copy;
 mod delimited;
+mod duplicates;
 mod header;
 mod input;
 mod json;
@@ -31,6 +33,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::connect::{Database, TableArg};
 use crate::formats::{Format, parse_delimiter};
 use convert::Destination;
+use duplicates::Duplicates;
 use plan::Columns;
 use send::{BadRow, Counts, Sender};
 use source::Source;
@@ -187,7 +190,7 @@ struct Load<'a> {
 impl<'a> Load<'a> {
     /// Does all but commit. Returns the CREATE TABLE too, if there was one.
     fn stage(&mut self) -> Result<(Counts, Option<String>)> {
-        let Args { reading, table, create, max_errors, .. } = self.args;
+        let Args { reading, table, create, .. } = self.args;
         let existing = match (self.describe(), create) {
             (Ok(_), true) => bail!("table {table} exists; leave out --create to add to it"),
             (Ok(columns), false) => Some(columns),
@@ -210,27 +213,42 @@ impl<'a> Load<'a> {
             }
             files.push((source, destinations));
         }
-        let has_pipe = files.iter().any(|(source, _)| source.input.size().is_none());
-        let counts = match self.send(&files, *max_errors > 0 && has_pipe) {
-            // The server does not know which line a row came from, so a second, slower pass finds it.
-            Err(error)
-                if error.downcast_ref().is_some_and(send::is_about_a_row)
-                    && files.iter().all(|(source, _)| source.can_be_read_again()) =>
-            {
-                self.connection.query("ROLLBACK")?;
-                self.begin(&created)?;
-                self.send(&files, true)?
-            }
-            counts => counts?,
-        };
+        let counts = self.send_all(&files, &created)?;
         // Ctrl-C also ends the program that feeds a pipe, which then looks like a whole file.
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         Ok((counts, created))
     }
 
+    /// The server does not know which line a row came from, so slower passes find the rows that it refuses.
+    fn send_all(&mut self, files: &[(Source, Vec<Destination>)], created: &Option<String>) -> Result<Counts> {
+        let error = match self.send(files, Some(Duplicates::default())) {
+            Err(error) if files.iter().all(|(source, _)| source.can_be_read_again()) => error,
+            result => return result,
+        };
+        let Some(refusal) = send::refusal(&error) else { return Err(error) };
+        if let (Some(mut duplicates), OnConflict::Error) =
+            (Duplicates::of(refusal, files), self.args.on_conflict)
+        {
+            self.begin(created)?;
+            duplicates.find(
+                self.connection,
+                self.args,
+                files,
+                &progress_bar("finding duplicates", size(files))?,
+            )?;
+            match self.send(files, Some(duplicates)) {
+                Err(error) if send::refusal(&error).is_some() => {}
+                result => return result,
+            }
+        }
+        self.begin(created)?;
+        self.send(files, None)
+    }
+
+    /// Starts the transaction, or starts it again.
     fn begin(&mut self, create: &Option<String>) -> Result<()> {
-        ["BEGIN"]
-            .into_iter()
+        (self.connection.in_transaction().then_some("ROLLBACK").into_iter())
+            .chain(["BEGIN"])
             .chain(create.as_deref())
             .try_for_each(|sql| Ok(self.connection.query(sql).map(drop)?))
     }
@@ -242,7 +260,11 @@ impl<'a> Load<'a> {
                 .with_context(|| format!("column {} has an unknown type", field.name))
         };
         let types = fields.iter().map(data_type).collect::<Result<_>>()?;
-        Ok(Columns { names: fields.into_iter().map(|field| field.name).collect(), types })
+        // Its fourth column is Nullable, and its last is set for an identity column, which fills a NULL in.
+        let help = self.connection.query(&format!("HELP TABLE {}", self.args.table.sql()))?;
+        let required = help.iter().map(|row| row[3].as_deref() == Some("N") && row.last() == Some(&None));
+        let names = fields.into_iter().map(|field| field.name).collect();
+        Ok(Columns { names, types, required: required.collect() })
     }
 
     fn survey(&self, table: Option<&Columns>) -> Result<Vec<Source<'a>>> {
@@ -250,6 +272,7 @@ impl<'a> Load<'a> {
         let survey = |path| {
             let mut source =
                 Source::open(path, reading, table.map(|table| &table.names[..]), self.interrupted)?;
+            source.input.keeps_all = self.args.max_errors > 0;
             let progress = progress_bar("looking", source.input.size())?;
             match table {
                 Some(table) => plan::survey_for(table, &mut source, reading, &progress)?,
@@ -260,20 +283,31 @@ impl<'a> Load<'a> {
         self.args.files.iter().map(|path| survey(path).with_context(|| source::name_of(path))).collect()
     }
 
-    fn send(&mut self, files: &[(Source, Vec<Destination>)], sift: bool) -> Result<Counts> {
-        let progress = progress_bar("loading", files.iter().map(|(source, _)| source.input.size()).sum())?;
+    /// Streams the files if their `duplicates` are known, and otherwise sifts them.
+    fn send(
+        &mut self,
+        files: &[(Source, Vec<Destination>)],
+        mut duplicates: Option<Duplicates>,
+    ) -> Result<Counts> {
+        let progress = progress_bar("loading", size(files))?;
         let (connection, args, interrupted) = (&mut *self.connection, self.args, &**self.interrupted);
         let mut sender =
             Sender { connection, args, progress: &progress, interrupted, counts: Counts::default() };
         for (source, destinations) in files {
-            let sent =
-                if sift { sender.sift(source, destinations) } else { sender.stream(source, destinations) };
+            let sent = match &mut duplicates {
+                Some(duplicates) => sender.stream(source, destinations, duplicates),
+                None => sender.sift(source, destinations),
+            };
             sent.map_err(
                 |error| if error.is::<BadRow>() { error } else { error.context(source.name.clone()) },
             )?;
         }
         Ok(sender.counts)
     }
+}
+
+fn size(files: &[(Source, Vec<Destination>)]) -> Option<u64> {
+    files.iter().map(|(source, _)| source.input.size()).sum()
 }
 
 /// It draws only on a terminal, and is cleared when dropped.

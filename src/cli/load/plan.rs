@@ -16,6 +16,8 @@ use crate::connect::identifier;
 pub struct Columns {
     pub names: Vec<String>,
     pub types: Vec<DataType>,
+    /// NOT NULL.
+    pub required: Vec<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -199,7 +201,15 @@ pub fn destinations(table: &Columns, source: &mut Source, reading: &Reading) -> 
             notes.push(format!("column {name} has the {} first", ["day", "month"][order as usize]));
         }
         let trusts_point = mark.map_or(!spelling.semicolons, |mark| mark == Mark::Point);
-        destinations.push(Destination::Column(Conversion { name, data_type, mark, order, trusts_point }));
+        let required = table.required[index];
+        destinations.push(Destination::Column(Conversion {
+            name,
+            data_type,
+            required,
+            mark,
+            order,
+            trusts_point,
+        }));
     }
     ensure!(filled.contains(&true), "it has none of the columns {}", table.names.join(", "));
     let missing: Vec<&str> =

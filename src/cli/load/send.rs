@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ampdb_client::{Connection, Error};
+use ampdb_client::{Connection, Error, Notice};
 use anyhow::{Result, bail, ensure};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use arrow::ipc::writer::StreamEncoder;
 use indicatif::{HumanCount, ProgressBar};
 
 use super::convert::{Batch, Destination};
+use super::copy::Copy;
+use super::duplicates::Duplicates;
 use super::records::Fault;
 use super::source::{Kind, Source};
 use super::{Args, OnConflict};
@@ -44,54 +45,16 @@ pub struct Sender<'a> {
     pub counts: Counts,
 }
 
-/// Whether the server's error is about a row: bad data, or a broken constraint.
-pub fn is_about_a_row(error: &Error) -> bool {
-    error.sqlstate().is_some_and(|state| state.starts_with("22") || state.starts_with("23"))
-}
-
-/// One COPY of Arrow batches.
-#[derive(Default)]
-struct Copy {
-    encoder: Option<StreamEncoder>,
-    buffer: Vec<u8>,
-    rows: u64,
-}
-
-impl Copy {
-    fn whole(connection: &mut Connection, sql: &str, rows: &RecordBatch) -> Result<u64> {
-        let mut copy = Copy::default();
-        copy.send(connection, sql, rows)?;
-        copy.finish(connection)
-    }
-
-    /// The first batch starts the statement.
-    fn send(&mut self, connection: &mut Connection, sql: &str, rows: &RecordBatch) -> Result<()> {
-        let mut encoder = match self.encoder.take() {
-            Some(encoder) => encoder,
-            None => connection.copy_in(sql).map(|()| StreamEncoder::try_new(&rows.schema()))??,
-        };
-        self.buffer.clear();
-        encoder.encode(rows)?.iter().for_each(|piece| self.buffer.extend_from_slice(piece));
-        connection.copy_data(&self.buffer)?;
-        self.encoder = Some(encoder);
-        self.rows += rows.num_rows() as u64;
-        Ok(())
-    }
-
-    fn finish(self, connection: &mut Connection) -> Result<u64> {
-        let Some(encoder) = self.encoder else { return Ok(0) };
-        encoder.finish()?.iter().try_for_each(|piece| connection.copy_data(piece))?;
-        Ok(connection.copy_done()?)
-    }
+/// The server's error, if it is about a row: bad data, or a broken constraint.
+pub fn refusal(error: &anyhow::Error) -> Option<&Notice> {
+    let Error::Server(notice) = error.downcast_ref()? else { return None };
+    (notice.sqlstate.starts_with("22") || notice.sqlstate.starts_with("23")).then_some(notice)
 }
 
 impl Sender<'_> {
     fn statement(&self, destinations: &[Destination]) -> String {
-        let name = |destination: &Destination| match destination {
-            Destination::Column(conversion) => Some(identifier(&conversion.name)),
-            _ => None,
-        };
-        let columns = destinations.iter().filter_map(name).collect::<Vec<_>>().join(", ");
+        let columns = destinations.iter().filter_map(Destination::column).map(|to| identifier(&to.name));
+        let columns = columns.collect::<Vec<_>>().join(", ");
         let conflict = match self.args.on_conflict {
             OnConflict::Error => "error",
             OnConflict::Skip => "skip",
@@ -122,10 +85,16 @@ impl Sender<'_> {
     }
 
     /// The fast way: the whole file as one COPY, which fails if the server refuses any row.
-    pub fn stream(&mut self, source: &Source, destinations: &[Destination]) -> Result<()> {
+    pub fn stream(
+        &mut self,
+        source: &Source,
+        destinations: &[Destination],
+        duplicates: &mut Duplicates,
+    ) -> Result<()> {
         let sql = self.statement(destinations);
         let (mut copy, mut faults, mut fault_bytes) = (Copy::default(), Vec::new(), 0);
-        let sent = source.batches(destinations, self.progress, |batch| {
+        source.batches(destinations, self.progress, |batch| {
+            let batch = duplicates.take_from(batch)?;
             self.note_read(&batch)?;
             fault_bytes += batch.faults.iter().map(|f| f.record.len() + f.reason.len()).sum::<usize>();
             faults.extend(batch.faults);
@@ -137,12 +106,7 @@ impl Sender<'_> {
                 fault_bytes = 0;
             }
             Ok(())
-        });
-        if sent.is_err() && copy.encoder.is_some() {
-            // The first error is the one to report.
-            let _ = self.connection.copy_fail();
-        }
-        sent?;
+        })?;
         self.finish(copy)?;
         self.reject(source, &faults)
     }
@@ -194,13 +158,9 @@ impl Sender<'_> {
             }
             Err(error) => error,
         };
-        match error.downcast_ref() {
-            Some(refusal @ Error::Server(notice)) if is_about_a_row(refusal) => {
-                self.connection.query("ROLLBACK TO SAVEPOINT batch; RELEASE SAVEPOINT batch")?;
-                Ok(Some(notice.message.clone()))
-            }
-            _ => Err(error),
-        }
+        let Some(notice) = refusal(&error) else { return Err(error) };
+        self.connection.query("ROLLBACK TO SAVEPOINT batch; RELEASE SAVEPOINT batch")?;
+        Ok(Some(notice.message.clone()))
     }
 
     fn allow(&self, source: &Source, faults: &[Fault]) -> Result<()> {
