@@ -128,6 +128,18 @@ fn the_value_that_makes_a_column_text_is_named() {
 }
 
 #[test]
+fn a_late_json_key_is_loaded_or_refused() {
+    let desk = Desk::new();
+    let early = format!("{{\"a\":\"{}\"}}\n", "x".repeat(1000)).repeat(1100);
+    desk.write("a.jsonl", early + "{\"b\":7}\n");
+    desk.sql("CREATE TABLE narrow (a TEXT); CREATE TABLE wide (a TEXT, b INTEGER)");
+    desk.run("load narrow a.jsonl").fails("no column b; --ignore-extra");
+    desk.run("load narrow a.jsonl --ignore-extra").succeeds("1,101 loaded");
+    desk.run("load wide a.jsonl").succeeds("1,101 loaded");
+    assert_eq!(desk.sql("SELECT SUM(b) FROM wide"), "7");
+}
+
+#[test]
 fn json_may_have_numbers_that_are_not_finite() {
     let desk = Desk::new();
     desk.write("a.jsonl", "{\"x\": 1.5}\n{\"x\": NaN}\n{\"x\":-Infinity}\n");

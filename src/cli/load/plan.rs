@@ -49,7 +49,11 @@ pub fn survey_for(
         };
         votes.ambiguous.is_none() || votes.winner().is_some()
     };
-    source.survey(true, |name| kind(name).is_some(), |columns| columns.iter().all(is_settled), progress)
+    // Any line of JSON may have a new key. Once the table's have all been seen, another can only be an error.
+    let is_json = matches!(source.kind, Kind::Json);
+    let has_all = |columns: &[FileColumn]| !reading.ignore_extra && columns.len() >= table.names.len();
+    let is_enough = |columns: &[FileColumn]| columns.iter().all(is_settled) && (!is_json || has_all(columns));
+    source.survey(true, |name| kind(name).is_some(), is_enough, progress)
 }
 
 /// How one file spells things, where its own values or the options say.

@@ -175,8 +175,7 @@ impl<'a> Source<'a> {
         if let Kind::Json = self.kind { b"" } else { self.reading.null.as_bytes() }
     }
 
-    /// Profiles the columns that `wanted` names, until `is_enough` or the end. JSON is always read to its
-    /// end, as any line may have a new key.
+    /// Profiles the columns that `wanted` names, until `is_enough` or the end.
     pub fn survey(
         &mut self,
         typed: bool,
@@ -220,11 +219,7 @@ impl<'a> Source<'a> {
                 "there are over {} different keys",
                 records::MAX_COLUMNS
             );
-            Ok(if !is_json && is_enough(&columns) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
+            Ok(if is_enough(&columns) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         match first_fault {
             _ if !columns.is_empty() => self.columns = columns,
@@ -244,10 +239,9 @@ impl<'a> Source<'a> {
         let Kind::Columnar(columnar) = &self.kind else {
             let convert = |chunk| {
                 let records = self.records(chunk)?;
-                ensure!(
-                    records.names.len() == destinations.len(),
-                    "the file changed while it was being loaded"
-                );
+                if let Some(key) = records.names.get(destinations.len()) {
+                    bail!("the table has no column {key}; --ignore-extra leaves it out");
+                }
                 convert::text_batch(records, destinations, self.null())
             };
             return in_order(self.chunks(Pass::Last, progress)?, convert, sink);
