@@ -35,7 +35,7 @@ pub use log::LogSpace;
 pub use memory::{Memory, Reservation};
 pub use offline::Holdings;
 pub use page::{
-    BLOCK, Chunk, PAGE_ROWS, Packed, Page, Pick, Scaled, Selection, StringAt, Strings, Values, float_order,
+    BLOCK, Chunk, PAGE_ROWS, Packed, Page, Part, Scaled, Selection, StringAt, Strings, Values, float_order,
     float_ordinal, one_nan,
 };
 pub use record::{DeletedRange, Edit, Shared};

@@ -79,6 +79,11 @@ impl Memory {
 }
 
 impl Reservation {
+    /// What it is a part of.
+    pub fn budget(&self) -> &Memory {
+        &self.memory
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, rc::Rc};
 use ampdb_rows::Table;
 
 use crate::{
-    Chunk, Edit, FileError, Gathered, LiveRun, Pick, Recovery, ScanSpec, Selection, View, Volume,
+    Chunk, Edit, FileError, Gathered, LiveRun, Part, Recovery, ScanSpec, Selection, View, Volume,
     record::StoredHome,
     recovery::replay,
     run::{ROW_ID_CHUNKS, RunWriter},
@@ -85,13 +85,14 @@ impl LiveRun {
         let (mut scan, mut writer) =
             (View { runs: vec![self.clone()] }.scan(table, spec), RunWriter::new(volume, Some(table)));
         loop {
-            let (mut batches, mut picks, mut ids, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+            let (mut parts, mut ids, mut bytes) = (Vec::new(), Vec::new(), 0);
             while bytes < COPY_BYTES
                 && let Some(page) = scan.next_page().await?
             {
+                let mut rows = Vec::new();
                 for (row, id) in page.row_ids().into_iter().enumerate().filter(|&(row, _)| page.is_live(row))
                 {
-                    picks.push(Pick { batch: batches.len() as u32, row: row as u32 });
+                    rows.push(row as u32);
                     ids.push(id);
                 }
                 let decode = |(index, data_type)| {
@@ -99,12 +100,13 @@ impl LiveRun {
                 };
                 let arrays: Vec<_> = types.iter().enumerate().map(decode).collect();
                 bytes += arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
-                batches.push(arrays);
+                parts.push(Part { columns: arrays, rows });
             }
-            if batches.is_empty() {
+            if parts.is_empty() {
                 return writer.finish().await;
             }
-            writer.append(Gathered { batches: &batches, picks: &picks, ids: &ids }).await?;
+            let order: Vec<_> = (0..ids.len() as u32).collect();
+            writer.append(Gathered { parts: &parts, order: &order, ids: &ids }).await?;
         }
     }
 }

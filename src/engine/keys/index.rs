@@ -5,7 +5,7 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use ampdb_bynet::yield_if_needed;
+use ampdb_bynet::{amps, yield_if_needed};
 use ampdb_rows::{Code, Error, Result, RowHash, RowId, Table, TableId, hash};
 use ampdb_storage::{KeyIndex, PageBounds, Reservation, ScanSpec, Selection, View};
 use arrow::array::ArrayRef;
@@ -47,6 +47,7 @@ fn signature(table: &Table, keys: &[Key]) -> Vec<Vec<u32>> {
     [ids(&table.primary_index)].into_iter().chain(keys.iter().map(|key| ids(&key.columns))).collect()
 }
 
+#[inline(always)]
 fn split(fingerprint: u64) -> (u32, u16) {
     ((fingerprint >> 32) as u32, fingerprint as u16)
 }
@@ -65,8 +66,8 @@ fn set_counter(index: &mut KeyIndex, hash: u32, old: u32, new: u32) {
 /// Goes through keys that are in hash order, fetching the index's memory ahead of them.
 #[inline(always)]
 fn prefetch_ahead(index: &KeyIndex, keys: &[u64], at: usize) {
-    for (step, distance) in [(0, 16), (1, 8)] {
-        keys.get(at + distance).inspect(|&&key| index.prefetch((key >> 32) as u32, step));
+    if let Some(&later) = keys.get(at + 24) {
+        index.prefetch(split(keys[at + 12]).0, split(later).0);
     }
 }
 
@@ -165,12 +166,12 @@ impl Keys {
     /// Fails if so many more rows' keys would not fit in memory.
     pub(crate) fn make_room(&self, rows: usize) -> Result<()> {
         let State { numbering, filters, memory } = &mut *self.state.borrow_mut();
-        let needed: u64 = numbering
-            .index()
-            .into_iter()
-            .chain(filters.iter())
-            .map(|index| index.bytes() + 4 * rows as u64)
-            .sum();
+        let (budget, mut needed) = (memory.budget(), 0);
+        for index in numbering.index_mut().into_iter().chain(filters) {
+            // Speed is worth the memory only while every AMP's index could double and leave most of it free.
+            index.frugal = budget.reserved() + index.loose_bytes() * amps() as u64 > budget.limit() / 4;
+            needed += index.bytes() + 8 * rows as u64;
+        }
         match needed.checked_sub(memory.bytes()) {
             None | Some(0) => Ok(()),
             Some(more) => memory
@@ -225,14 +226,17 @@ impl Keys {
                     let hash = RowHash::of_fingerprint(keys[at]);
                     let count =
                         keys[at..].iter().take_while(|&&key| RowHash::of_fingerprint(key) == hash).count();
-                    let old = counter(index, hash.0);
+                    let is_new = u16::try_from(count).is_ok_and(|count| index.push_first(hash.0, count));
+                    let old = if is_new { 0 } else { counter(index, hash.0) };
                     let full = || {
                         Error::new(
                             Code::Limit,
                             "over 4 billion rows were given one row hash; choose another primary index",
                         )
                     };
-                    set_counter(index, hash.0, old, old.checked_add(count as u32).ok_or_else(full)?);
+                    if !is_new {
+                        set_counter(index, hash.0, old, old.checked_add(count as u32).ok_or_else(full)?);
+                    }
                     keys[at..at + count]
                         .iter_mut()
                         .zip(1..)
@@ -267,9 +271,9 @@ impl Keys {
         for (number, filter) in (self.keys.len() - filters.len()..).zip(filters) {
             let rows = rows_of(&self.keys[number]);
             for (at, &(hash, fingerprint)) in rows.iter().enumerate() {
-                [(0, 16), (1, 8)].into_iter().for_each(|(step, ahead)| {
-                    _ = rows.get(at + ahead).inspect(|row| filter.prefetch(split(row.1).0, step))
-                });
+                if let Some(later) = rows.get(at + 24) {
+                    filter.prefetch(split(rows[at + 12].1).0, split(later.1).0);
+                }
                 if offer(filter, fingerprint).1 {
                     suspicious = true;
                     self.report(Self::suspect(hash, number, fingerprint));
@@ -303,6 +307,10 @@ impl Keys {
 }
 
 impl Numbering {
+    fn index_mut(&mut self) -> Option<&mut KeyIndex> {
+        if let Self::Tags(index) | Self::Counters(index) = self { Some(index) } else { None }
+    }
+
     fn index(&self) -> Option<&KeyIndex> {
         if let Self::Tags(index) | Self::Counters(index) = self { Some(index) } else { None }
     }
@@ -312,6 +320,10 @@ impl Numbering {
 #[inline(always)]
 fn offer(index: &mut KeyIndex, fingerprint: u64) -> (u32, bool) {
     let (hash, tag) = split(fingerprint);
+    if index.push_first(hash, tag) { (0, false) } else { offer_among_others(index, hash, tag) }
+}
+
+fn offer_among_others(index: &mut KeyIndex, hash: u32, tag: u16) -> (u32, bool) {
     let tags = index.tags(hash);
     let seen = tags.iter().position(|&other| other == tag);
     if seen.is_none() {

@@ -1,6 +1,7 @@
 //! One AMP's part of a load: collects its rows, stages them as runs, and admits them.
 
 use std::{
+    borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
     collections::BTreeMap,
     rc::Rc,
@@ -9,8 +10,7 @@ use std::{
 use ampdb_bynet::yield_if_needed;
 use ampdb_locks::TxnId;
 use ampdb_rows::{Code, Error, Result};
-use ampdb_storage::{Draft, Gathered, LiveRun, Pick, Reservation, Signal, order, write_run};
-use arrow::array::ArrayRef;
+use ampdb_storage::{Draft, Gathered, LiveRun, Part, Reservation, Signal, order, write_run};
 use futures::lock::Mutex;
 
 use super::{Load, LoadCounts, changed, settle::settle};
@@ -35,8 +35,7 @@ pub(super) enum Kind {
 
 /// One AMP's rows of one batch.
 pub(super) struct Share {
-    pub columns: Vec<ArrayRef>,
-    pub rows: Vec<u32>,
+    pub part: Part,
     /// For each row, its fingerprint if it is new and otherwise its Row ID.
     pub keys: Vec<u64>,
     pub bytes: usize,
@@ -103,7 +102,7 @@ impl Intake {
         let taken = {
             let pending = &mut *self.pending[kind as usize].borrow_mut();
             pending.memory.grow(share.bytes as u64).map(|()| {
-                pending.rows += share.rows.len();
+                pending.rows += share.keys.len();
                 pending.shares.push(share);
             })
         };
@@ -169,15 +168,15 @@ impl Intake {
         let (table, store) = (&load.0.table, &self.amp.store);
         load.0.interrupt.check()?;
         store.wait_for_merges(&store.table(table.id)).await;
-        // The sort's own memory.
-        pending.memory.grow(40 * pending.rows as u64)?;
-        let (mut ids, mut picks) =
+        // For the sort, and the columns in its order.
+        pending.memory.grow((32 + 8 * table.columns.len() as u64) * pending.rows as u64)?;
+        let (mut ids, mut order) =
             sort(&pending.shares, kind == Kind::Update || !table.primary_index.is_empty());
         if Key::any_secondary(table) {
             let keys = self.keys(load).await?;
             for share in &pending.shares {
-                keys.make_room(share.rows.len())?;
-                keys.offer_batch(table, &share.columns, &share.rows, &share.keys);
+                keys.make_room(share.keys.len())?;
+                keys.offer_batch(table, &share.part.columns, &share.part.rows, &share.keys);
                 yield_if_needed().await;
             }
         }
@@ -190,9 +189,9 @@ impl Intake {
             }
             self.counts.borrow_mut().inserted += ids.len() as u64;
         }
-        order::within_hashes(&mut ids, &mut picks);
-        let batches: Vec<_> = pending.shares.drain(..).map(|share| share.columns).collect();
-        Ok(write_run(&store.volume, table, Gathered { batches: &batches, picks: &picks, ids: &ids }).await?)
+        order::within_hashes(&mut ids, &mut order);
+        let parts: Vec<_> = pending.shares.drain(..).map(|share| share.part).collect();
+        Ok(write_run(&store.volume, table, Gathered { parts: &parts, order: &order, ids: &ids }).await?)
     }
 
     async fn delete_doomed(&self, load: &Load, draft: &Draft) -> Result<()> {
@@ -239,19 +238,12 @@ impl Intake {
     }
 }
 
-/// The shares' keys and rows, in hash order if `by_hash`.
-fn sort(shares: &[Share], by_hash: bool) -> (Vec<u64>, Vec<Pick>) {
-    let (mut keys, mut picks) = (Vec::new(), Vec::new());
-    for (share, batch) in shares.iter().zip(0..) {
-        keys.extend_from_slice(&share.keys);
-        picks.extend(share.rows.iter().map(|&row| Pick { batch, row }));
-    }
-    if !by_hash {
-        return (keys, picks);
-    }
-    let order = order::by_hash(&keys);
-    (
-        order.iter().map(|&index| keys[index as usize]).collect(),
-        order.iter().map(|&index| picks[index as usize]).collect(),
-    )
+/// The shares' keys, in hash order if `by_hash`, and the row that each belongs to.
+fn sort(shares: &[Share], by_hash: bool) -> (Vec<u64>, Vec<u32>) {
+    let keys = match shares {
+        [only] => Cow::from(&only.keys),
+        _ => shares.iter().map(|share| &share.keys[..]).collect::<Vec<_>>().concat().into(),
+    };
+    let order = if by_hash { order::by_hash(&keys) } else { (0..keys.len() as u32).collect() };
+    (order.iter().map(|&index| keys[index as usize]).collect(), order)
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use ampdb_bynet::{self as bynet, Answer, Priority, yield_if_needed};
 use ampdb_rows::{BucketMap, Code, Error, Result, RowHash, Slice, hash};
+use ampdb_storage::Part;
 use arrow::array::{ArrayRef, RecordBatch};
 
 use super::{
@@ -83,8 +84,7 @@ impl LoadWriter {
             let columns = batch.slice(start, count).columns().to_vec();
             let share = Share {
                 bytes: bytes(&columns),
-                columns,
-                rows: (0..count as u32).collect(),
+                part: Part { columns, rows: (0..count as u32).collect() },
                 keys: vec![0; count],
             };
             let owner = amp().deal();
@@ -99,7 +99,7 @@ impl LoadWriter {
         for (owner, rows) in owned.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let bytes = bytes * rows.len() / keys.len() + 12 * rows.len();
             let keys = rows.iter().map(|&row| keys[row as usize]).collect();
-            self.send(owner, kind, Share { columns: columns.to_vec(), rows, keys, bytes });
+            self.send(owner, kind, Share { part: Part { columns: columns.to_vec(), rows }, keys, bytes });
         }
         self.wait_for_credit().await
     }
@@ -134,9 +134,9 @@ fn by_owner(buckets: &BucketMap, keys: &[u64]) -> Vec<Vec<u32>> {
     let expected = keys.len() / buckets.amps();
     let mut owned: Vec<_> =
         (0..buckets.amps()).map(|_| Vec::with_capacity(expected + expected / 8)).collect();
-    keys.iter()
-        .zip(0..)
-        .for_each(|(&key, row)| owned[buckets.amp_of(RowHash::of_fingerprint(key))].push(row));
+    for (row, &key) in keys.iter().enumerate() {
+        owned[buckets.amp_of(RowHash::of_fingerprint(key))].push(row as u32);
+    }
     owned
 }
 

@@ -1,10 +1,8 @@
-//! Gathers one column of a page from Arrow arrays, straight into its encoded form.
+//! Encodes one column of a page.
 
-use ampdb_rows::Slice;
-use arrow::{
-    array::{Array, ArrayRef},
-    buffer::NullBuffer,
-};
+use std::ops::Range;
+
+use arrow::{array::ArrayRef, buffer::BooleanBuffer};
 use multiversion::multiversion;
 use rkyv::{rancor, util::AlignedVec};
 
@@ -13,67 +11,13 @@ use super::{
     chunk::{Encoding, Stored},
     floats,
     packed::pack,
-    text::{Dictionary, StringAt, concatenate},
+    source::{Arranged, Part, Source},
+    text::{Dictionary, StringAt, concatenate, store_words},
 };
 use crate::{cache::Block, dead::is_set, disk::IoBuffer};
 
 /// Chunks start on cache lines.
 const ALIGNMENT: usize = 64;
-
-/// One row of one of several batches.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pick {
-    pub batch: u32,
-    pub row: u32,
-}
-
-/// One column of several batches.
-pub(crate) struct Sources<'a> {
-    values: Vec<Slice<'a>>,
-    /// Empty if no batch has a NULL.
-    nulls: Vec<Option<&'a NullBuffer>>,
-}
-
-impl<'a> Sources<'a> {
-    pub(crate) fn new(arrays: impl Iterator<Item = &'a ArrayRef> + Clone) -> Self {
-        let any_nulls = arrays.clone().any(|array| array.null_count() > 0);
-        let nulls = arrays.clone().filter(|_| any_nulls).map(|array| array.nulls()).collect();
-        Self { values: arrays.map(|array| Slice::of(array)).collect(), nulls }
-    }
-
-    fn offsets(&self) -> impl Iterator<Item = &[i32]> {
-        self.values
-            .iter()
-            .filter_map(|slice| if let Slice::Bytes { offsets, .. } = *slice { Some(offsets) } else { None })
-    }
-
-    /// Of its text or byte values, and 0 for other types.
-    pub(crate) fn mean_length(&self) -> usize {
-        let add = |(bytes, rows), offsets: &[i32]| {
-            (bytes + (offsets[offsets.len() - 1] - offsets[0]) as usize, rows + offsets.len() - 1)
-        };
-        let (bytes, rows) = self.offsets().fold((0, 0), add);
-        bytes / rows.max(1)
-    }
-
-    pub(crate) fn longest(&self) -> usize {
-        let longest = |offsets: &[i32]| {
-            offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start).fold(0, i32::max)
-        };
-        self.offsets().map(longest).max().unwrap_or(0) as usize
-    }
-
-    /// The length of a text or byte value, and 0 for others.
-    #[inline]
-    pub(crate) fn length(&self, pick: Pick) -> usize {
-        match self.values[pick.batch as usize] {
-            Slice::Bytes { offsets, .. } => {
-                (offsets[pick.row as usize + 1] - offsets[pick.row as usize]) as usize
-            }
-            _ => 0,
-        }
-    }
-}
 
 /// Appends chunks to `out`, and keeps its other buffers from one chunk to the next.
 #[derive(Default)]
@@ -91,18 +35,6 @@ pub(crate) struct Encoded {
     pub(crate) bounds: Option<(i64, i64)>,
 }
 
-/// Has `$into` hold `$convert` of each picked value, for batches that are all `Slice::$kind`.
-macro_rules! gather {
-    ($sources:expr, $picks:expr, $into:expr, $kind:ident, $convert:expr) => {{
-        let batches: Vec<_> = $sources
-            .values
-            .iter()
-            .map(|slice| if let Slice::$kind(values) = *slice { values } else { &[] })
-            .collect();
-        $into.extend($picks.iter().map(|pick| batches[pick.batch as usize][pick.row as usize]).map($convert));
-    }};
-}
-
 impl Encoder {
     pub(crate) fn integers(&mut self, values: impl Iterator<Item = i64>) -> Encoded {
         self.reset();
@@ -111,44 +43,37 @@ impl Encoder {
         self.finish(self.ints.len(), bounds)
     }
 
-    pub(crate) fn column(&mut self, sources: &Sources<'_>, picks: &[Pick]) -> Encoded {
+    pub(crate) fn column(&mut self, source: &Source<'_>, rows: Range<usize>) -> Encoded {
         self.reset();
-        self.gather_validity(sources, picks);
-        match sources.values[0] {
-            Slice::Bits(_) => self.ints.extend(picks.iter().map(|pick| {
-                i64::from(matches!(sources.values[pick.batch as usize], Slice::Bits(bits) if bits.value(pick.row as usize)))
-            })),
-            Slice::I8(_) => gather!(sources, picks, self.ints, I8, i64::from),
-            Slice::I16(_) => gather!(sources, picks, self.ints, I16, i64::from),
-            Slice::I32(_) => gather!(sources, picks, self.ints, I32, i64::from),
-            Slice::I64(_) => gather!(sources, picks, self.ints, I64, i64::from),
-            Slice::I128(_) => {
-                let mut narrow = true;
-                gather!(sources, picks, self.ints, I128, |value: i128| {
-                    narrow &= i128::from(value as i64) == value;
-                    value as i64
-                });
-                if !narrow {
-                    let mut wide = Vec::new();
-                    gather!(sources, picks, wide, I128, i128::from);
-                    return self.wide_integers(wide);
+        self.take_validity(source.valid.get(rows.clone()).unwrap_or_default());
+        let count = rows.len();
+        match &source.values {
+            Arranged::Offsets { base, offsets } => {
+                self.ints.extend(offsets[rows].iter().map(|&offset| base.wrapping_add(offset.into())))
+            }
+            Arranged::Integers(values) => self.ints.extend_from_slice(&values[rows]),
+            Arranged::Wide(values) => {
+                self.ints.extend(values[rows.clone()].iter().map_while(|&value| i64::try_from(value).ok()));
+                if self.ints.len() < count {
+                    return self.wide_integers(values[rows].to_vec());
                 }
             }
-            Slice::F32(_) => {
-                gather!(sources, picks, self.ints, F32, |real: f32| i64::from(if real.is_nan() { f32::NAN } else { real }.to_bits()));
+            Arranged::Reals(bits) => {
+                self.ints.extend(bits[rows].iter().copied().map(i64::from));
                 return self.plain_floats(Encoding::Reals, |bits| f32::from_bits(bits as u32).into());
             }
-            Slice::F64(_) => {
-                gather!(sources, picks, self.ints, F64, |float: f64| floats::one_nan(float).to_bits() as i64);
+            Arranged::Floats(bits) => {
+                self.ints.extend_from_slice(&bits[rows]);
                 return match floats::pack_scaled(&self.ints, &mut self.scaled, &mut self.stored) {
                     None => self.plain_floats(Encoding::Floats, |bits| f64::from_bits(bits as u64)),
-                    bounds => self.finish(picks.len(), bounds),
+                    bounds => self.finish(count, bounds),
                 };
             }
-            Slice::Bytes { .. } => return self.strings(sources, picks),
+            Arranged::Words { codes, words } => return self.words(&codes[rows], words),
+            Arranged::Strings { data, spans } => return self.strings(data, &spans[rows]),
         }
         let bounds = self.pack(Encoding::Integers);
-        self.finish(picks.len(), bounds)
+        self.finish(count, bounds)
     }
 
     fn reset(&mut self) {
@@ -181,19 +106,10 @@ impl Encoder {
         self.finish(self.ints.len(), bounds)
     }
 
-    fn gather_validity(&mut self, sources: &Sources<'_>, picks: &[Pick]) {
-        if sources.nulls.is_empty() {
-            return;
-        }
-        let valid = |pick: &Pick| {
-            sources.nulls[pick.batch as usize].is_none_or(|nulls| nulls.is_valid(pick.row as usize))
-        };
-        let word =
-            |picks: &[Pick]| picks.iter().rev().fold(0, |word, pick| word << 1 | u64::from(valid(pick)));
-        let validity = &mut self.stored.validity;
-        validity.extend(picks.chunks(64).map(word));
-        if validity.iter().map(|word| word.count_ones() as usize).sum::<usize>() == picks.len() {
-            validity.clear();
+    fn take_validity(&mut self, valid: &[bool]) {
+        if valid.contains(&false) {
+            let bits = BooleanBuffer::collect_bool(valid.len(), |row| valid[row]);
+            self.stored.validity.extend(bits.bit_chunks().iter_padded().take(valid.len().div_ceil(64)));
         }
     }
 
@@ -207,31 +123,28 @@ impl Encoder {
         self.finish(values.len(), None)
     }
 
-    fn strings(&mut self, sources: &Sources<'_>, picks: &[Pick]) -> Encoded {
-        let parts = |slice| {
-            if let Slice::Bytes { offsets, data } = slice { (offsets, data) } else { (&[][..], &[][..]) }
-        };
-        let batches: Vec<_> = sources.values.iter().copied().map(parts).collect();
-        // All the offsets first: those loads are independent, so their cache misses overlap.
-        let mut strings: Vec<_> = (picks.iter())
-            .map(|pick| {
-                let ((offsets, data), row) = (batches[pick.batch as usize], pick.row as usize);
-                StringAt::new(data, offsets[row] as usize, offsets[row + 1] as usize)
-            })
-            .collect();
+    fn words<C: Copy + Into<usize>>(&mut self, codes: &[C], words: &[StringAt<'_>]) -> Encoded {
+        store_words(codes, words, &mut self.ints, &mut self.stored);
+        self.pack(Encoding::Dictionary);
+        self.finish(codes.len(), None)
+    }
+
+    fn strings(&mut self, data: &[&[u8]], spans: &[[u32; 3]]) -> Encoded {
+        let string =
+            |&[part, start, end]: &[u32; 3]| StringAt::new(data[part as usize], start as usize, end as usize);
+        let mut strings: Vec<_> = spans.iter().map(string).collect();
         let validity = &self.stored.validity;
         if !validity.is_empty() {
             (0..strings.len())
                 .filter(|&row| !is_set(validity, row))
                 .for_each(|row| strings[row] = StringAt::default());
         }
-        if self.dictionary.encode(&strings, &mut self.ints, &mut self.stored) {
-            self.pack(Encoding::Dictionary);
-        } else {
-            self.stored.encoding = Encoding::Strings;
-            concatenate(strings.iter().copied(), &mut self.stored.offsets, &mut self.stored.bytes);
+        if let Some((codes, words)) = self.dictionary.number(&strings, validity) {
+            return self.words(&codes, &words);
         }
-        self.finish(picks.len(), None)
+        self.stored.encoding = Encoding::Strings;
+        concatenate(strings.iter().copied(), &mut self.stored.offsets, &mut self.stored.bytes);
+        self.finish(spans.len(), None)
     }
 
     fn finish(&mut self, rows: usize, bounds: Option<(i64, i64)>) -> Encoded {
@@ -286,9 +199,9 @@ pub(super) fn pack_ints(values: &[i64], ends: (i64, i64), stored: &mut Stored) {
 impl Chunk {
     /// A chunk of its own for an array of up to `PAGE_ROWS` values, at least one.
     pub fn of_array(array: &ArrayRef) -> Self {
-        let picks: Vec<_> = (0..array.len() as u32).map(|row| Pick { batch: 0, row }).collect();
+        let parts = [Part { columns: vec![array.clone()], rows: (0..array.len() as u32).collect() }];
         let mut encoder = Encoder::default();
-        encoder.column(&Sources::new([array].into_iter()), &picks);
+        encoder.column(&Source::new(&parts, 0, &parts[0].rows), 0..array.len());
         Self::validate(&Block::new(IoBuffer::concat(&[&encoder.out])), 0, encoder.out.len())
             .expect("it was just encoded")
     }

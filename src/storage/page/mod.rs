@@ -5,6 +5,7 @@ mod decode;
 mod encode;
 mod floats;
 mod packed;
+mod source;
 mod text;
 
 use std::ops::Range;
@@ -13,10 +14,11 @@ use ampdb_rows::{RowHash, RowId};
 pub(crate) use chunk::WeakChunk;
 pub use chunk::{Chunk, Strings, Values};
 pub use decode::Selection;
-pub use encode::Pick;
-pub(crate) use encode::{Encoder, Sources};
+pub(crate) use encode::Encoder;
 pub use floats::{Scaled, float_order, float_ordinal, one_nan};
 pub use packed::{BLOCK, Packed};
+pub use source::Part;
+pub(crate) use source::Source;
 pub use text::StringAt;
 
 /// The most rows in a page. A row's place in its page takes 13 bits.

@@ -31,7 +31,7 @@ impl<'a> StringAt<'a> {
     }
 
     #[inline(always)]
-    fn bytes(self) -> &'a [u8] {
+    pub(super) fn bytes(self) -> &'a [u8] {
         &self.onward[..self.length]
     }
 
@@ -79,79 +79,85 @@ pub(super) fn concatenate<'a>(
     }
 }
 
-struct Word {
-    head: u128,
-    length: u32,
-    /// The first row that has it.
-    row: u32,
-}
-
-/// Keeps its tables from one chunk to the next.
+/// Gives strings codes. It keeps its tables from one chunk to the next.
 #[derive(Default)]
 pub(super) struct Dictionary {
     /// Open addressing. Each slot has a code plus one, or 0.
     slots: Vec<u16>,
-    words: Vec<Word>,
+    /// Each word's head and length.
+    heads: Vec<(u128, usize)>,
     hasher: RandomState,
 }
 
 impl Dictionary {
-    /// Gives `stored` the words and `codes` each row's, unless most values are distinct.
-    pub(super) fn encode(
-        &mut self,
-        strings: &[StringAt<'_>],
-        codes: &mut Vec<i64>,
-        stored: &mut Stored,
-    ) -> bool {
-        codes.resize(strings.len(), 0);
-        if !self.number(strings, &stored.validity, codes) {
-            return false;
-        }
-        let mut words: Vec<_> = self.words.iter().map(|word| strings[word.row as usize]).zip(0..).collect();
-        if words.len() <= MOST_SORTED {
-            words.sort_unstable_by_key(|(word, _)| word.bytes());
-            let mut ranks = [0; MOST_SORTED];
-            (0..).zip(&words).for_each(|(rank, &(_, code))| ranks[code] = rank);
-            codes.iter_mut().for_each(|code| *code = ranks[*code as usize % MOST_SORTED]);
-        }
-        // The code that NULLs hold must name a word.
-        words.resize(words.len().max(1), Default::default());
-        concatenate(words.iter().map(|&(word, _)| word), &mut stored.offsets, &mut stored.bytes);
-        true
+    /// Forgets its words, and makes room for `most`.
+    pub(super) fn reset(&mut self, most: usize) {
+        self.slots.clear();
+        self.slots.resize((2 * most).next_power_of_two(), 0);
+        self.heads.clear();
     }
 
-    fn number(&mut self, strings: &[StringAt<'_>], validity: &[u64], codes: &mut [i64]) -> bool {
-        let Self { slots, words, hasher } = self;
-        slots.clear();
-        slots.resize((2 * strings.len()).next_power_of_two(), 0);
-        words.clear();
-        let (last, mut seen) = (slots.len() - 1, 0);
-        for (row, (&string, code)) in strings.iter().zip(codes).enumerate() {
-            if !validity.is_empty() && !is_set(validity, row) {
-                continue;
-            }
-            seen += 1;
-            let (head, length, short) = (string.head(), string.length as u32, string.length <= HEAD);
-            let mut at = if short { hasher.hash_one(head) } else { hasher.hash_one(string.bytes()) } as usize;
-            *code = loop {
-                let slot = &mut slots[at & last];
-                let Some(word) = words.get(usize::from(*slot).wrapping_sub(1)) else {
-                    if words.len() > strings.len() / 2 + 8 || seen >= SAMPLE && words.len() > seen - seen / 32
-                    {
-                        return false;
-                    }
-                    words.push(Word { head, length, row: row as u32 });
-                    *slot = words.len() as u16;
-                    break i64::from(*slot) - 1;
-                };
-                if (word.head == head) & (word.length == length)
-                    && (short || strings[word.row as usize].bytes() == string.bytes())
-                {
-                    break i64::from(*slot) - 1;
-                }
-                at = at.wrapping_add(1);
+    /// A string's place among the words, to which a new one is added.
+    #[inline(always)]
+    pub(super) fn code<'a>(&mut self, string: StringAt<'a>, words: &mut Vec<StringAt<'a>>) -> u16 {
+        let Self { slots, heads, hasher } = self;
+        let (head, short, last) = (string.head(), string.length <= HEAD, slots.len() - 1);
+        let mut at = if short { hasher.hash_one(head) } else { hasher.hash_one(string.bytes()) } as usize;
+        loop {
+            let code = slots[at & last].wrapping_sub(1);
+            let Some(word) = heads.get(usize::from(code)) else {
+                heads.push((head, string.length));
+                words.push(string);
+                slots[at & last] = words.len() as u16;
+                return slots[at & last] - 1;
             };
+            if (word.0 == head) & (word.1 == string.length)
+                && (short || words[usize::from(code)].bytes() == string.bytes())
+            {
+                return code;
+            }
+            at = at.wrapping_add(1);
         }
-        true
     }
+
+    /// The codes and the words of a page's strings, unless most are distinct.
+    pub(super) fn number<'a>(
+        &mut self,
+        strings: &[StringAt<'a>],
+        validity: &[u64],
+    ) -> Option<(Vec<u16>, Vec<StringAt<'a>>)> {
+        self.reset(strings.len());
+        let (mut codes, mut words, mut seen) = (vec![0; strings.len()], Vec::new(), 0);
+        for (row, (&string, code)) in strings.iter().zip(&mut codes).enumerate() {
+            if validity.is_empty() || is_set(validity, row) {
+                (*code, seen) = (self.code(string, &mut words), seen + 1);
+                if words.len() > strings.len() / 2 + 8 || seen >= SAMPLE && words.len() > seen - seen / 32 {
+                    return None;
+                }
+            }
+        }
+        Some((codes, words))
+    }
+}
+
+/// Gives `stored` the words that some row has, and `out` each row's code among those.
+pub(super) fn store_words<C: Copy + Into<usize>>(
+    codes: &[C],
+    words: &[StringAt<'_>],
+    out: &mut Vec<i64>,
+    stored: &mut Stored,
+) {
+    if words.len() > MOST_SORTED {
+        out.extend(codes.iter().map(|&code| code.into() as i64));
+        return concatenate(words.iter().copied(), &mut stored.offsets, &mut stored.bytes);
+    }
+    let (mut used, mut ranks) = ([false; MOST_SORTED], [0; MOST_SORTED]);
+    codes.iter().for_each(|&code| used[code.into() % MOST_SORTED] = true);
+    let mut kept: Vec<_> = words.iter().copied().zip(0..).filter(|&(_, code)| used[code]).collect();
+    kept.sort_unstable_by_key(|(word, _)| word.bytes());
+    (0..).zip(&kept).for_each(|(rank, &(_, code))| ranks[code] = rank);
+    out.extend(codes.iter().map(|&code| ranks[code.into() % MOST_SORTED]));
+    // The code that NULLs hold must name a word.
+    kept.resize(kept.len().max(1), Default::default());
+    concatenate(kept.iter().map(|&(word, _)| word), &mut stored.offsets, &mut stored.bytes);
 }

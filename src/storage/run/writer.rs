@@ -4,7 +4,6 @@ use std::{collections::VecDeque, ops::Range, rc::Rc, sync::Arc};
 
 use ampdb_bynet::{Priority, spawn, yield_if_needed};
 use ampdb_rows::Table;
-use arrow::array::ArrayRef;
 use futures::{
     FutureExt,
     future::{LocalBoxFuture, RemoteHandle},
@@ -13,10 +12,10 @@ use rkyv::rancor;
 
 use super::{ChunkEntry, Directory, Home, LiveRun, PageEntry, ROW_ID_CHUNKS, Run, RunFile};
 use crate::{
-    BLOCK, FileError, PAGE_ROWS, Pick, Volume,
+    BLOCK, FileError, PAGE_ROWS, Part, Volume,
     cache::{Block, Use},
     disk::{File, IoBuffer},
-    page::{Encoder, Sources},
+    page::{Encoder, Source},
     record::Extent,
 };
 
@@ -29,12 +28,13 @@ const MOST_PAGE_TEXT: usize = 4 << 20;
 const STRIPE_BYTES: Range<usize> = 512 << 10..4 << 20;
 const WRITES_IN_FLIGHT: usize = 3;
 
-/// Rows to store: `picks` of `batches`, whose Row IDs are `ids`, in order.
+/// Rows to store.
 #[derive(Clone, Copy)]
 pub struct Gathered<'a> {
-    /// Each has an array for every column of the table.
-    pub batches: &'a [Vec<ArrayRef>],
-    pub picks: &'a [Pick],
+    pub parts: &'a [Part],
+    /// Which row comes at each place, counting through the parts.
+    pub order: &'a [u32],
+    /// In order.
     pub ids: &'a [u64],
 }
 
@@ -79,23 +79,17 @@ pub async fn write_run(volume: &Rc<Volume>, table: &Table, rows: Gathered<'_>) -
 /// Makes a run in memory at once, whatever its size.
 pub(crate) fn inline_run(volume: &Rc<Volume>, table: &Table, rows: Gathered<'_>) -> LiveRun {
     let mut writer = RunWriter { yields: false, ..RunWriter::new(volume, Some(table)) };
-    let columns = sources(rows, table.columns.len());
-    let (pages, _) = cut_pages(&columns, rows);
-    writer.encode_stripe(&columns, rows, &pages).now_or_never().expect("it does not yield");
+    let columns = writer.arrange(rows).now_or_never().expect("it does not yield");
+    let (pages, _) = cut_pages(&columns, rows.ids.len());
+    writer.encode_stripe(&columns, rows.ids, &pages).now_or_never().expect("it does not yield");
     let extent = writer.encode_directory();
     writer.into_inline(extent)
 }
 
-fn sources(rows: Gathered<'_>, columns: usize) -> Vec<Sources<'_>> {
-    (0..columns).map(|column| Sources::new(rows.batches.iter().map(move |batch| &batch[column]))).collect()
-}
-
 /// The pages for some rows, and a guess at an encoded row's size.
-fn cut_pages(columns: &[Sources<'_>], rows: Gathered<'_>) -> (Vec<Range<usize>>, usize) {
-    let count = rows.ids.len();
-    let (text, most_text) = columns
-        .iter()
-        .fold((0, 0), |sums, column| (sums.0 + column.mean_length(), sums.1 + column.longest()));
+fn cut_pages(columns: &[Source<'_>], count: usize) -> (Vec<Range<usize>>, usize) {
+    let (text, most_text) =
+        columns.iter().fold((0, 0), |sums, column| (sums.0 + column.mean_length, sums.1 + column.longest));
     let row_bytes = 4 + 3 * columns.len() + text;
     let page_rows = (PAGE_BYTES / row_bytes).clamp(LEAST_PAGE_ROWS, PAGE_ROWS) / BLOCK * BLOCK;
     let page_rows = count.div_ceil(count.div_ceil(page_rows).max(1)).next_multiple_of(BLOCK);
@@ -105,7 +99,7 @@ fn cut_pages(columns: &[Sources<'_>], rows: Gathered<'_>) -> (Vec<Range<usize>>,
         if most_text * page_rows > MOST_PAGE_TEXT {
             let mut bytes = 0;
             let full = |&row: &usize| {
-                bytes += columns.iter().map(|column| column.length(rows.picks[row])).sum::<usize>();
+                bytes += columns.iter().map(|column| column.length(row)).sum::<usize>();
                 bytes >= MOST_PAGE_TEXT
             };
             end = (start..end).find(full).map_or(end, |last| last + 1);
@@ -137,29 +131,44 @@ impl RunWriter {
 
     /// Adds rows that come after all the earlier ones.
     pub(crate) async fn append(&mut self, rows: Gathered<'_>) -> Result<(), FileError> {
-        let columns = sources(rows, self.directory.column_ids.len());
-        let (pages, row_bytes) = cut_pages(&columns, rows);
+        if rows.ids.is_empty() {
+            return Ok(());
+        }
+        let columns = self.arrange(rows).await;
+        let (pages, row_bytes) = cut_pages(&columns, rows.ids.len());
         let stripe_bytes = (self.offset as usize + rows.ids.len() * row_bytes / 3)
             .clamp(STRIPE_BYTES.start, STRIPE_BYTES.end);
-        let stripe_pages = stripe_bytes.div_ceil(pages.first().map_or(1, Range::len) * row_bytes);
+        let stripe_pages = stripe_bytes.div_ceil(pages[0].len() * row_bytes);
         for stripe in pages.chunks(stripe_pages) {
             if self.encoder.out.len() > self.volume.tuning.inline_bytes / 2 {
                 self.write_stripe().await?;
             }
-            self.encode_stripe(&columns, rows, stripe).await;
+            self.encode_stripe(&columns, rows.ids, stripe).await;
         }
         Ok(())
     }
 
-    async fn encode_stripe(&mut self, columns: &[Sources<'_>], rows: Gathered<'_>, pages: &[Range<usize>]) {
+    async fn arrange<'a>(&self, rows: Gathered<'a>) -> Vec<Source<'a>> {
+        let (mut places, mut columns) = (vec![0; rows.order.len()], Vec::new());
+        (0..).zip(rows.order).for_each(|(place, &row)| places[row as usize] = place);
+        for column in 0..self.directory.column_ids.len() {
+            if self.yields {
+                yield_if_needed().await;
+            }
+            columns.push(Source::new(rows.parts, column, &places));
+        }
+        columns
+    }
+
+    async fn encode_stripe(&mut self, columns: &[Source<'_>], ids: &[u64], pages: &[Range<usize>]) {
         let Directory { pages: entries, chunks, .. } = &mut self.directory;
         // A lookup bisects the pages and their rows, so disorder would hide rows.
-        let ids = &rows.ids[pages[0].start..pages[pages.len() - 1].end];
-        assert!(ids.is_sorted() && entries.last().is_none_or(|last| last.last <= ids[0]));
+        let own = &ids[pages[0].start..pages[pages.len() - 1].end];
+        assert!(own.is_sorted() && entries.last().is_none_or(|last| last.last <= own[0]));
         let stripe = entries.last().map_or(0, |last| last.stripe + 1);
         entries.extend(pages.iter().map(|page| PageEntry {
-            first: rows.ids[page.start],
-            last: rows.ids[page.end - 1],
+            first: ids[page.start],
+            last: ids[page.end - 1],
             rows: page.len() as u32,
             stripe,
         }));
@@ -167,11 +176,11 @@ impl RunWriter {
         chunks.resize(first + pages.len() * slots, ChunkEntry::default());
         for slot in 0..slots {
             for (number, page) in pages.iter().enumerate() {
-                let ids = rows.ids[page.clone()].iter();
+                let ids = ids[page.clone()].iter();
                 let encoded = match slot {
                     0 => self.encoder.integers(ids.map(|id| (id >> 32) as i64)),
                     1 => self.encoder.integers(ids.map(|&id| i64::from(id as u32))),
-                    _ => self.encoder.column(&columns[slot - ROW_ID_CHUNKS], &rows.picks[page.clone()]),
+                    _ => self.encoder.column(&columns[slot - ROW_ID_CHUNKS], page.clone()),
                 };
                 let extent = extent_from(&self.encoder, self.offset, encoded.start);
                 chunks[first + number * slots + slot] = ChunkEntry { extent, bounds: encoded.bounds };

@@ -265,7 +265,7 @@ impl Draft {
         if self.workspace.borrow().deleted.len() > volume.tuning.logged_deletes {
             let ids = order::by_row_id(&self.workspace.borrow().deleted).0;
             let mut writer = RunWriter::new(volume, None);
-            writer.append(Gathered { batches: &[], picks: &[], ids: &ids }).await?;
+            writer.append(Gathered { parts: &[], order: &[], ids: &ids }).await?;
             let run = writer.finish().await?;
             let workspace = &mut *self.workspace.borrow_mut();
             workspace.tombstones.push(run);

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 
 use super::partitions::{Span, WAYS};
 use crate::{
-    FileError, Gathered, LiveRun, Page, Pick, Scan, ScanSpec, Selection, View, Volume, dead::Dead, order,
+    FileError, Gathered, LiveRun, Page, Part, Scan, ScanSpec, Selection, View, Volume, dead::Dead, order,
     run::RunWriter,
 };
 
@@ -72,6 +72,15 @@ struct Cursor {
     row: usize,
 }
 
+/// One output's rows of one window, as they come.
+#[derive(Default)]
+struct Window {
+    parts: Vec<Part>,
+    ids: Vec<u64>,
+    /// Each row's input, and its number there.
+    origins: Vec<(u32, u32)>,
+}
+
 /// The last Row ID of each window. Windows end where pages do, so the directories are enough to tell.
 fn window_ends(runs: &[LiveRun]) -> Vec<u64> {
     let (rows, bytes) =
@@ -118,8 +127,7 @@ pub(crate) async fn merge(
         .map(|output| (RunWriter::new(volume, Some(table)), output << NUMBER_BITS))
         .collect();
     for end in ends {
-        // For each batch: its input, and the number there of its first row.
-        let (mut batches, mut origins, mut ids, mut picks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut windows: Vec<_> = writers.iter().map(|_| Window::default()).collect();
         for (number, cursor) in cursors.iter_mut().enumerate() {
             loop {
                 if cursor.page.as_ref().is_none_or(|page| cursor.row == page.rows()) {
@@ -130,40 +138,36 @@ pub(crate) async fn merge(
                 if rows.is_empty() {
                     break;
                 }
-                for (row, id) in
-                    rows.clone().zip(page.row_ids_in(rows.clone())).filter(|&(row, _)| page.is_live(row))
-                {
-                    picks.push(Pick { batch: batches.len() as u32, row: (row - rows.start) as u32 });
-                    ids.push(id);
-                }
                 let decode = |(index, data_type)| {
                     page.column(index).to_arrow(data_type, Selection::Range(rows.clone()))
                 };
-                batches.push(types.iter().enumerate().map(decode).collect());
-                origins.push((number, inputs[number].starts[page.first.page as usize] as usize + rows.start));
+                let columns: Vec<_> = types.iter().enumerate().map(decode).collect();
+                let mut kept = vec![Vec::new(); windows.len()];
+                let live = (0..rows.len() as u32).filter(|&row| page.is_live(rows.start + row as usize));
+                match split.map(|span| span.ways(table, &columns)) {
+                    Some(way) => live.for_each(|row| kept[way(row as usize)].push(row)),
+                    None if page.dead().is_none() => kept[0].extend(0..rows.len() as u32),
+                    None => kept[0].extend(live),
+                }
+                let ids = page.row_ids_in(rows.clone());
+                let first = inputs[number].starts[page.first.page as usize] + rows.start as u32;
+                for (window, rows) in windows.iter_mut().zip(kept).filter(|(_, rows)| !rows.is_empty()) {
+                    window.ids.extend(rows.iter().map(|&row| ids[row as usize]));
+                    window.origins.extend(rows.iter().map(|&row| (number as u32, first + row)));
+                    window.parts.push(Part { columns: columns.clone(), rows });
+                }
                 cursor.row = rows.end;
                 yield_if_needed().await;
             }
         }
-        let (ids, order) = order::by_row_id(&ids);
-        let picks: Vec<_> = order.into_iter().map(|index| picks[index as usize]).collect();
-        let parts = match split {
-            None => vec![(ids, picks)],
-            Some(span) => {
-                let mut parts = vec![(Vec::new(), Vec::new()); WAYS];
-                for (row, part) in span.parts(table, &batches, &picks).into_iter().enumerate() {
-                    parts[usize::from(part)].extend([(ids[row], picks[row])]);
-                }
-                parts
+        for ((writer, next), Window { parts, ids, origins }) in writers.iter_mut().zip(windows) {
+            let (ids, order) = order::by_row_id(&ids);
+            for &row in &order {
+                let (input, number) = origins[row as usize];
+                inputs[input as usize].moved_to[number as usize] =
+                    std::mem::replace(next, next.wrapping_add(1));
             }
-        };
-        for ((writer, next), (ids, picks)) in writers.iter_mut().zip(parts) {
-            for (number, pick) in picks.iter().enumerate() {
-                let (input, first) = origins[pick.batch as usize];
-                inputs[input].moved_to[first + pick.row as usize] = *next + number as u32;
-            }
-            *next = next.wrapping_add(ids.len() as u32);
-            writer.append(Gathered { batches: &batches, picks: &picks, ids: &ids }).await?;
+            writer.append(Gathered { parts: &parts, order: &order, ids: &ids }).await?;
         }
     }
     let outputs = try_join_all(writers.into_iter().map(|(writer, _)| writer.finish())).await?;

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use ampdb_rows::{Partitioning, Slice, Table};
+use ampdb_rows::{Partitioning, Slice, Table, Value};
 use arrow::array::ArrayRef;
 
-use crate::{LiveRun, Pick};
+use crate::LiveRun;
 
 const BITS: u32 = 4;
 pub(super) const WAYS: usize = 1 << BITS;
@@ -46,18 +46,16 @@ impl Span {
         self.height > 0
     }
 
-    /// Which of the span's parts each picked row belongs to.
-    pub(super) fn parts(self, table: &Table, batches: &[Vec<ArrayRef>], picks: &[Pick]) -> Vec<u8> {
+    /// Tells which of the span's ways a row of a batch goes.
+    pub(super) fn ways<'a>(self, table: &'a Table, batch: &'a [ArrayRef]) -> impl Fn(usize) -> usize + 'a {
         let partitioning = table.partitioning.as_ref().expect("only partitions are split");
         let position = table.columns.iter().position(|column| column.id == partitioning.column);
-        let position = position.expect("a partitioning column cannot be dropped");
-        let values: Vec<_> = batches.iter().map(|batch| Slice::of(&batch[position])).collect();
-        let part = |pick: &Pick| {
-            let ampdb_rows::Value::Int(value) = values[pick.batch as usize].get(pick.row as usize) else {
-                return 0;
-            };
-            ((partitioning.partition_of(value as i64) >> (BITS * (self.height - 1))) % WAYS) as u8
-        };
-        picks.iter().map(part).collect()
+        let values = Slice::of(&batch[position.expect("a partitioning column cannot be dropped")]);
+        move |row| match values.get(row) {
+            Value::Int(value) => {
+                (partitioning.partition_of(value as i64) >> (BITS * (self.height - 1))) % WAYS
+            }
+            _ => 0,
+        }
     }
 }

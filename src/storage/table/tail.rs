@@ -6,7 +6,7 @@ use ampdb_rows::{ColumnBuilder, Row, RowHash, RowId, Table};
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
-use crate::{Gathered, LiveRun, Pick, Volume, order, run::inline_run};
+use crate::{Gathered, LiveRun, Part, Volume, order, run::inline_run};
 
 #[derive(Clone, Default)]
 pub(super) struct Tail {
@@ -77,8 +77,8 @@ impl Tail {
         }
         (self.count, self.bytes) = (0, 0);
         let (ids, order) = order::by_row_id(&ids);
-        let picks: Vec<_> = order.into_iter().map(|row| Pick { batch: 0, row }).collect();
-        let batches = [builders.iter_mut().map(ColumnBuilder::finish).collect()];
-        Some(inline_run(volume, &table, Gathered { batches: &batches, picks: &picks, ids: &ids }))
+        let columns = builders.iter_mut().map(ColumnBuilder::finish).collect();
+        let parts = [Part { columns, rows: (0..ids.len() as u32).collect() }];
+        Some(inline_run(volume, &table, Gathered { parts: &parts, order: &order, ids: &ids }))
     }
 }

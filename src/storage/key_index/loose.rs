@@ -1,0 +1,161 @@
+//! A segment's newer tags, in cache lines that the hash picks.
+
+use foldhash::HashMap;
+
+use super::{Tags, prefetch};
+
+const SLOTS: usize = 16;
+/// With this many lines, a line stands for 9 bits of a hash and a slot needs only the last 15.
+const LEAST_LINES: usize = 512;
+/// Set in every slot that is in use.
+const USED: u16 = 1 << 15;
+/// Until it has this many tags it has no lines, as they would be nearly empty.
+const MOST_WITHOUT_LINES: usize = 512;
+
+/// Its slots fill from the first on.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Line {
+    keys: [u16; SLOTS],
+    tags: [u16; SLOTS],
+}
+
+#[derive(Default)]
+pub(super) struct Loose {
+    /// None, or a power of two.
+    lines: Box<[Line]>,
+    /// What found its line full.
+    overflow: HashMap<u32, Tags>,
+    len: usize,
+    room: usize,
+}
+
+#[inline(always)]
+fn key(hash: u32) -> u16 {
+    hash as u16 | USED
+}
+
+impl Line {
+    // Both are folds with no early end, which become a few vector instructions.
+    #[inline(always)]
+    fn has(&self, hash: u32) -> bool {
+        self.keys.iter().fold(false, |any, &other| any | (other == key(hash)))
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.keys.iter().map(|key| key >> 15).sum::<u16>().into()
+    }
+
+    #[inline(always)]
+    fn push(&mut self, hash: u32, tag: u16) -> bool {
+        let slot = self.len();
+        if slot < SLOTS {
+            (self.keys[slot], self.tags[slot]) = (key(hash), tag);
+        }
+        slot < SLOTS
+    }
+}
+
+impl Loose {
+    /// `hash` is any of the segment's.
+    pub(super) fn with_room(tags: usize, hash: u32) -> Self {
+        // Segments fill at one pace. Each has a limit of its own, so that they do not all grow at once.
+        let room_in_64_lines = 64 * 8 + usize::from(((hash >> 24) as u8).reverse_bits());
+        let lines = (tags * 64 / room_in_64_lines + 1).next_power_of_two().max(LEAST_LINES);
+        Self { lines: vec![Line::default(); lines].into(), room: lines / 64 * room_in_64_lines, ..Self::default() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.lines[..]) + self.overflow.capacity() * size_of::<(u32, Tags)>() * 6 / 5
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len >= self.room.max(MOST_WITHOUT_LINES)
+    }
+
+    #[inline(always)]
+    fn line_of(&self, hash: u32) -> usize {
+        (hash as usize % (1 << 24) * self.lines.len()) >> 24
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: u32) {
+        prefetch(self.lines.as_ptr().wrapping_add(self.line_of(hash)));
+    }
+
+    #[inline(always)]
+    pub(super) fn add_tags(&self, hash: u32, tags: &mut Tags) {
+        let line = self.lines.get(self.line_of(hash));
+        if let Some(line) = line.filter(|line| line.has(hash)) {
+            tags.extend(line.keys.iter().zip(line.tags).filter(|slot| *slot.0 == key(hash)).map(|slot| slot.1));
+        }
+        if line.is_none_or(|line| line.len() == SLOTS) {
+            self.overflow.get(&(hash % (1 << 24))).inspect(|more| tags.extend_from_slice(more));
+        }
+    }
+
+    pub(super) fn tags_mut(&mut self, hash: u32) -> impl Iterator<Item = &mut u16> {
+        let line = self.line_of(hash);
+        (self.lines.get_mut(line).into_iter())
+            .flat_map(|line| line.keys.iter().zip(&mut line.tags))
+            .filter_map(move |(&other, tag)| (other == key(hash)).then_some(tag))
+            .chain(self.overflow.get_mut(&(hash % (1 << 24))).into_iter().flatten())
+    }
+
+    /// Only if it is plain that the hash has no tag, and there is room.
+    #[inline(always)]
+    pub(super) fn push_first(&mut self, hash: u32, tag: u16) -> bool {
+        let line = self.line_of(hash);
+        let pushed = self.len < self.room && !self.lines[line].has(hash) && self.lines[line].push(hash, tag);
+        self.len += usize::from(pushed);
+        pushed
+    }
+
+    pub(super) fn push(&mut self, hash: u32, tag: u16) {
+        let line = self.line_of(hash);
+        if !self.lines.get_mut(line).is_some_and(|line| line.push(hash, tag)) {
+            self.overflow.entry(hash % (1 << 24)).or_default().push(tag);
+        }
+        self.len += 1;
+    }
+
+    /// Each tag with the last three bytes of its hash. A hash's tags come in their order.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (u32, u16)> + Clone {
+        let in_line = |(number, line): (usize, &Line)| {
+            let high = (number * LEAST_LINES / self.lines.len()) as u32 * u32::from(USED);
+            let slots = line.keys.into_iter().zip(line.tags).take(line.len());
+            slots.map(move |(key, tag)| (high | u32::from(key ^ USED), tag))
+        };
+        self.lines.iter().enumerate().flat_map(in_line).chain(self.overflowed())
+    }
+
+    fn overflowed(&self) -> impl Iterator<Item = (u32, u16)> + Clone {
+        self.overflow.iter().flat_map(|(&hash, tags)| tags.iter().map(move |&tag| (hash, tag)))
+    }
+
+    /// Splits each line in two, by the next bit of the hashes.
+    pub(super) fn grow(&mut self, hash: u32) {
+        let mut grown = Self::with_room(self.len, hash);
+        if !self.lines.is_empty() {
+            assert_eq!(grown.lines.len(), 2 * self.lines.len());
+            let bit = 23 - self.lines.len().ilog2();
+            for (line, halves) in self.lines.iter().zip(grown.lines.as_chunks_mut::<2>().0) {
+                let (mut low, mut high) = (0, 0);
+                // An unused slot moves too, as zeros, so that nothing here branches.
+                for (&key, &tag) in line.keys.iter().zip(&line.tags) {
+                    let half = usize::from(key >> bit & 1);
+                    let slot = if half == 1 { high } else { low } % SLOTS;
+                    (halves[half].keys[slot], halves[half].tags[slot]) = (key, tag);
+                    (low, high) = (low + 1 - half, high + half);
+                }
+            }
+        }
+        self.overflowed().for_each(|(hash, tag)| grown.push(hash, tag));
+        *self = Self { len: self.len, ..grown };
+    }
+}
