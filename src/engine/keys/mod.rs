@@ -118,7 +118,7 @@ impl Key {
     }
 
     pub(crate) fn same(&self, table: &Table, a: &Row, b: &Row) -> bool {
-        same_values(table, &self.columns, pick(a, &self.columns), pick(b, &self.columns))
+        a == b || same_values(table, &self.columns, pick(a, &self.columns), pick(b, &self.columns))
     }
 
     fn duplicate(&self, table: &Table, row: &Row) -> Error {

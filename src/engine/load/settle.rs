@@ -17,6 +17,8 @@ use crate::{
 
 /// Suspects settled at a time, which bounds the memory for their rows.
 const WINDOW: usize = 32 << 10;
+/// Up to this many rows of one hash are each compared with each.
+const FEW_ROWS: usize = 8;
 
 /// A stored or staged row that has a suspect key.
 struct Candidate {
@@ -67,9 +69,6 @@ pub(super) async fn settle(
         clashes,
     };
     if !suspects.is_empty() {
-        if suspects.len() > 100 {
-            draft.table.expect_lookups();
-        }
         suspects.sort_unstable();
         suspects.dedup();
         let (_hold, mut rest) = (draft.table.hold(), &suspects[..]);
@@ -105,33 +104,76 @@ pub(super) async fn settle(
     Ok(())
 }
 
+/// The suspects whose hashes are, or are not, among some sorted ones.
+fn only(suspects: &[u64], hashes: impl Iterator<Item = RowHash>, among: bool) -> Rc<[u64]> {
+    let mut hashes = hashes.peekable();
+    let is_kept = |&suspect: &u64| {
+        while hashes.next_if(|&hash| hash < RowHash::of_fingerprint(suspect)).is_some() {}
+        (hashes.peek() == Some(&RowHash::of_fingerprint(suspect))) == among
+    };
+    suspects.iter().copied().filter(is_kept).collect()
+}
+
+impl Candidate {
+    fn hash(&self) -> RowHash {
+        self.id.hash()
+    }
+}
+
 impl Settling<'_> {
     async fn window(&mut self, suspects: Rc<[u64]>) -> Result<()> {
         let (mut candidates, memory_before) = (Vec::new(), self.memory.bytes());
         for (number, run) in self.staged.clone().into_iter().enumerate() {
             self.collect(View { runs: vec![run] }, Some(number), &suspects, &mut candidates).await?;
         }
+        // These sorts are stable, and only have to merge what each run gave in order.
+        candidates.sort_by_key(Candidate::hash);
+        let (staged, mut probes) = (candidates.len(), 0);
         // The other suspects were reported by other sessions' rows.
-        let hashes: std::collections::BTreeSet<_> =
-            candidates.iter().map(|candidate| candidate.id.hash()).collect();
-        let suspects = suspects
-            .iter()
-            .copied()
-            .filter(|&suspect| hashes.contains(&RowHash::of_fingerprint(suspect)))
-            .collect();
-        self.collect(self.writer.draft.view(), None, &suspects, &mut candidates).await?;
-        candidates.sort_unstable_by_key(|candidate| (candidate.id.hash(), candidate.staged, candidate.place));
+        let mut open = only(&suspects, candidates.iter().map(Candidate::hash), true);
+        for run in self.writer.draft.view().runs {
+            let before = candidates.len();
+            probes += open.len();
+            self.collect(View { runs: vec![run] }, None, &open, &mut candidates).await?;
+            if self.has_one_key() && candidates.len() > before {
+                open = only(&open, self.answered(&candidates[..staged], &candidates[before..]), false);
+            }
+            if open.is_empty() {
+                break;
+            }
+        }
+        if probes > 4 * suspects.len() + 1000 {
+            self.writer.draft.table.expect_lookups();
+        }
+        candidates.rotate_left(staged);
+        candidates.sort_by_key(Candidate::hash);
         let mut holders = Map::default();
-        for group in
-            candidates.chunk_by_mut(|a, b| a.id.hash() == b.id.hash()).filter(|group| group.len() > 1)
-        {
-            holders.clear();
+        for group in candidates.chunk_by_mut(|a, b| a.hash() == b.hash()).filter(|group| group.len() > 1) {
             self.judge(group, &mut holders)?;
         }
         if self.rewritten.is_empty() {
             self.memory.force(memory_before);
         }
         Ok(())
+    }
+
+    fn has_one_key(&self) -> bool {
+        self.table.unique && self.keys.keys.len() == 1
+    }
+
+    /// The hashes for which no other run need be searched: their only staged row has met the stored one
+    /// with its key and its Row ID.
+    fn answered<'b>(
+        &'b self,
+        staged: &'b [Candidate],
+        found: &'b [Candidate],
+    ) -> impl Iterator<Item = RowHash> {
+        let mut groups = staged.chunk_by(|a, b| a.hash() == b.hash()).peekable();
+        let is_answer = move |old: &&Candidate| {
+            while groups.next_if(|group| group[0].hash() < old.hash()).is_some() {}
+            matches!(groups.peek(), Some([new]) if new.id == old.id && self.keys.keys[0].same(self.table, &old.row, &new.row))
+        };
+        found.iter().filter(is_answer).map(Candidate::hash)
     }
 
     async fn collect(
@@ -167,7 +209,7 @@ impl Settling<'_> {
                         .iter()
                         .enumerate()
                         .map(|(index, key)| Keys::suspect(hash, index, key.fingerprint(table, &row)));
-                    if marks.any(|mark| same_hash.binary_search(&mark).is_ok()) {
+                    if self.has_one_key() || marks.any(|mark| same_hash.binary_search(&mark).is_ok()) {
                         bytes += row.as_bytes().len().max(64) + 2 * size_of::<Candidate>();
                         into.push(Candidate {
                             id: page.row_id(number),
@@ -194,17 +236,23 @@ impl Settling<'_> {
         holders: &mut Map<(usize, u64), SmallVec<[usize; 2]>>,
     ) -> Result<()> {
         let (table, keys, mut originals) = (self.table, &self.keys.keys, BTreeMap::new());
+        holders.clear();
         for new in 0..group.len() {
-            let marks: SmallVec<[_; 2]> =
-                keys.iter().map(|key| key.fingerprint(table, &group[new].row)).enumerate().collect();
-            let earlier = marks
-                .iter()
-                .flat_map(|mark| holders.get(mark).into_iter().flatten().map(|&old| (mark.0, old)));
-            let rivals: SmallVec<[_; 2]> = earlier
-                .filter(|&(key, old)| {
-                    group[old].alive && keys[key].same(table, &group[old].row, &group[new].row)
-                })
-                .collect();
+            let (mut rivals, mut marks) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
+            for (number, key) in keys.iter().enumerate() {
+                let meet = |old: usize| {
+                    if group[old].alive && key.same(table, &group[old].row, &group[new].row) {
+                        rivals.push((number, old));
+                    }
+                };
+                if group.len() <= FEW_ROWS {
+                    (0..new).for_each(meet);
+                } else {
+                    let mark = (number, key.fingerprint(table, &group[new].row));
+                    holders.get(&mark).into_iter().flatten().copied().for_each(meet);
+                    marks.push(mark);
+                }
+            }
             if let Some(&(key, first)) = rivals.first() {
                 let ruling =
                     self.load.0.conflict.rule(table, &keys[key], &group[first].row, &group[new].row)?;

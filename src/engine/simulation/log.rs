@@ -100,7 +100,10 @@ fn a_commit_outlives_the_trimming_of_one_amps_log() {
     commit(&machine, &[0, 1], 1);
     (0..30).for_each(|_| commit(&machine, &[0], 2));
     machine.rest();
-    assert!(matches!(checkpoints(&machine)[..], [first, 0] if first >= 2), "AMP 0 has used both its files again");
+    assert!(
+        matches!(checkpoints(&machine)[..], [first, 0] if first >= 2),
+        "AMP 0 has used both its files again"
+    );
     assert_eq!(values_after_a_power_cut(&mut machine), [&[1; 2][..], &[2; 30]].concat());
 }
 

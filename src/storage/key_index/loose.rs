@@ -63,7 +63,11 @@ impl Loose {
         // Segments fill at one pace. Each has a limit of its own, so that they do not all grow at once.
         let room_in_64_lines = 64 * 8 + usize::from(((hash >> 24) as u8).reverse_bits());
         let lines = (tags * 64 / room_in_64_lines + 1).next_power_of_two().max(LEAST_LINES);
-        Self { lines: vec![Line::default(); lines].into(), room: lines / 64 * room_in_64_lines, ..Self::default() }
+        Self {
+            lines: vec![Line::default(); lines].into(),
+            room: lines / 64 * room_in_64_lines,
+            ..Self::default()
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -92,7 +96,9 @@ impl Loose {
     pub(super) fn add_tags(&self, hash: u32, tags: &mut Tags) {
         let line = self.lines.get(self.line_of(hash));
         if let Some(line) = line.filter(|line| line.has(hash)) {
-            tags.extend(line.keys.iter().zip(line.tags).filter(|slot| *slot.0 == key(hash)).map(|slot| slot.1));
+            tags.extend(
+                line.keys.iter().zip(line.tags).filter(|slot| *slot.0 == key(hash)).map(|slot| slot.1),
+            );
         }
         if line.is_none_or(|line| line.len() == SLOTS) {
             self.overflow.get(&(hash % (1 << 24))).inspect(|more| tags.extend_from_slice(more));

@@ -94,7 +94,8 @@ impl KeyIndex {
         self.loose_bytes -= loose.bytes();
         if loose.is_full() {
             self.packed_bytes -= packed.bytes();
-            let is_worth_packing = packed.len() + loose.len() >= LEAST_PACKED && loose.len() >= packed.len() / 32;
+            let is_worth_packing =
+                packed.len() + loose.len() >= LEAST_PACKED && loose.len() >= packed.len() / 32;
             if self.frugal && is_worth_packing {
                 packed.fold(loose.entries());
                 *loose = Loose::with_room(packed.len() / 32, hash);

@@ -6,7 +6,10 @@
 use ampdb_rows::Slice;
 use arrow::array::{Array, ArrayRef};
 
-use super::{one_nan, text::{Dictionary, StringAt}};
+use super::{
+    one_nan,
+    text::{Dictionary, StringAt},
+};
 
 /// Some rows of a batch.
 #[derive(Clone)]
@@ -85,9 +88,9 @@ impl<'a> Source<'a> {
                 let bits = |real: f32| if real.is_nan() { f32::NAN } else { real }.to_bits();
                 Arranged::Reals(arranger.all(typed!(F32), |reals, row| bits(reals[row])))
             }
-            Slice::F64(_) => {
-                Arranged::Floats(arranger.all(typed!(F64), |floats, row| one_nan(floats[row]).to_bits() as i64))
-            }
+            Slice::F64(_) => Arranged::Floats(
+                arranger.all(typed!(F64), |floats, row| one_nan(floats[row]).to_bits() as i64),
+            ),
             Slice::Bytes { .. } => arranger.words().unwrap_or_else(|| arranger.strings()),
         };
         let valid = match arranger.arrays().any(|array| array.null_count() > 0) {
