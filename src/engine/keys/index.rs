@@ -193,12 +193,15 @@ impl Keys {
         u64::from(hash.0) << 32 | (key as u64) << 16 | fingerprint & 0xFFFF
     }
 
-    fn report(&self, suspect: u64) {
-        self.loads
-            .borrow()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|suspects| suspects.borrow_mut().push(suspect));
+    /// True if there are any.
+    fn report(&self, found: &[u64]) -> bool {
+        if found.is_empty() {
+            return false;
+        }
+        for suspects in self.loads.borrow().iter().filter_map(Weak::upgrade) {
+            suspects.borrow_mut().extend_from_slice(found);
+        }
+        true
     }
 
     pub(crate) fn counts(&self) -> bool {
@@ -207,15 +210,14 @@ impl Keys {
 
     /// Replaces primary index fingerprints, which are in hash order, by Row IDs. True if any is a suspect.
     pub(crate) fn number(&self, keys: &mut [u64]) -> Result<bool> {
-        let (mut suspicious, mut at) = (false, 0);
+        let (mut found, mut at) = (Vec::new(), 0);
         match &mut self.state.borrow_mut().numbering {
             Numbering::Tags(index) => {
                 for at in 0..keys.len() {
                     prefetch_ahead(index, keys, at);
                     let (rank, seen) = offer(index, keys[at]);
                     if seen {
-                        suspicious = true;
-                        self.report(Self::suspect(RowHash::of_fingerprint(keys[at]), 0, keys[at]));
+                        found.push(Self::suspect(RowHash::of_fingerprint(keys[at]), 0, keys[at]));
                     }
                     keys[at] = RowId::new(RowHash::of_fingerprint(keys[at]), rank + 1).0;
                 }
@@ -249,7 +251,7 @@ impl Keys {
                 *key = *last;
             }),
         }
-        Ok(suspicious)
+        Ok(self.report(&found))
     }
 
     /// An ID for a key that shares all its 48 bits with other keys, which have the IDs that are `taken`.
@@ -267,7 +269,7 @@ impl Keys {
 
     /// Offers rows' values of every key but a unique primary index. True if any is a suspect.
     pub(crate) fn offer_secondary(&self, mut rows_of: impl FnMut(&Key) -> Vec<(RowHash, u64)>) -> bool {
-        let (filters, mut suspicious) = (&mut self.state.borrow_mut().filters, false);
+        let (filters, mut found) = (&mut self.state.borrow_mut().filters, Vec::new());
         for (number, filter) in (self.keys.len() - filters.len()..).zip(filters) {
             let rows = rows_of(&self.keys[number]);
             for (at, &(hash, fingerprint)) in rows.iter().enumerate() {
@@ -275,12 +277,11 @@ impl Keys {
                     filter.prefetch(split(rows[at + 12].1).0, split(later.1).0);
                 }
                 if offer(filter, fingerprint).1 {
-                    suspicious = true;
-                    self.report(Self::suspect(hash, number, fingerprint));
+                    found.push(Self::suspect(hash, number, fingerprint));
                 }
             }
         }
-        suspicious
+        self.report(&found)
     }
 
     /// The same for some rows of a batch.

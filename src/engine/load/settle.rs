@@ -11,7 +11,7 @@ use super::{Load, LoadCounts};
 use crate::{
     Conflict,
     amp::Map,
-    keys::{Keys, Ruling, fingerprint, pick},
+    keys::{Key, Keys, Ruling, fingerprint, pick},
     point::Writer,
 };
 
@@ -69,7 +69,7 @@ pub(super) async fn settle(
         clashes,
     };
     if !suspects.is_empty() {
-        suspects.sort_unstable();
+        suspects.sort();
         suspects.dedup();
         let (_hold, mut rest) = (draft.table.hold(), &suspects[..]);
         while let Some(last) = rest[..rest.len().min(WINDOW)].last() {
@@ -104,12 +104,12 @@ pub(super) async fn settle(
     Ok(())
 }
 
-/// The suspects whose hashes are, or are not, among some sorted ones.
-fn only(suspects: &[u64], hashes: impl Iterator<Item = RowHash>, among: bool) -> Rc<[u64]> {
-    let mut hashes = hashes.peekable();
+/// The suspects that share a hash with one of some candidates. Both are in hash order.
+fn with_hashes(suspects: &[u64], candidates: &[Candidate]) -> Rc<[u64]> {
+    let mut hashes = candidates.iter().map(Candidate::hash).peekable();
     let is_kept = |&suspect: &u64| {
         while hashes.next_if(|&hash| hash < RowHash::of_fingerprint(suspect)).is_some() {}
-        (hashes.peek() == Some(&RowHash::of_fingerprint(suspect))) == among
+        hashes.peek() == Some(&RowHash::of_fingerprint(suspect))
     };
     suspects.iter().copied().filter(is_kept).collect()
 }
@@ -122,33 +122,42 @@ impl Candidate {
 
 impl Settling<'_> {
     async fn window(&mut self, suspects: Rc<[u64]>) -> Result<()> {
-        let (mut candidates, memory_before) = (Vec::new(), self.memory.bytes());
+        let (mut candidates, memory_before) = (Vec::with_capacity(suspects.len()), self.memory.bytes());
         for (number, run) in self.staged.clone().into_iter().enumerate() {
             self.collect(View { runs: vec![run] }, Some(number), &suspects, &mut candidates).await?;
         }
         // These sorts are stable, and only have to merge what each run gave in order.
         candidates.sort_by_key(Candidate::hash);
-        let (staged, mut probes) = (candidates.len(), 0);
-        // The other suspects were reported by other sessions' rows.
-        let mut open = only(&suspects, candidates.iter().map(Candidate::hash), true);
+        let (mut stored, mut holders, mut probes) = (Vec::new(), Map::default(), 0);
         for run in self.writer.draft.view().runs {
-            let before = candidates.len();
-            probes += open.len();
-            self.collect(View { runs: vec![run] }, None, &open, &mut candidates).await?;
-            if self.has_one_key() && candidates.len() > before {
-                open = only(&open, self.answered(&candidates[..staged], &candidates[before..]), false);
-            }
+            // The other suspects were reported by other sessions' rows, or have been ruled on.
+            let (open, mut found) = (with_hashes(&suspects, &candidates), Vec::new());
             if open.is_empty() {
                 break;
             }
+            probes += open.len();
+            self.collect(View { runs: vec![run] }, None, &open, &mut found).await?;
+            let mut next = 0;
+            for old in found {
+                next += candidates[next..].iter().take_while(|new| new.hash() < old.hash()).count();
+                if self.is_answer(&old, &candidates[next..]) {
+                    let row = std::mem::take(&mut candidates[next].row);
+                    self.judge(&mut [old, Candidate { row, ..candidates[next] }], &mut holders)?;
+                    candidates[next].alive = false;
+                } else {
+                    stored.push(old);
+                }
+            }
+            candidates.retain(|candidate| candidate.alive);
         }
         if probes > 4 * suspects.len() + 1000 {
             self.writer.draft.table.expect_lookups();
         }
-        candidates.rotate_left(staged);
-        candidates.sort_by_key(Candidate::hash);
-        let mut holders = Map::default();
-        for group in candidates.chunk_by_mut(|a, b| a.hash() == b.hash()).filter(|group| group.len() > 1) {
+        stored.append(&mut candidates);
+        stored.sort_by_key(Candidate::hash);
+        let has_rivals =
+            |group: &&mut [Candidate]| group.len() > 1 && group[group.len() - 1].staged.is_some();
+        for group in stored.chunk_by_mut(|a, b| a.hash() == b.hash()).filter(has_rivals) {
             self.judge(group, &mut holders)?;
         }
         if self.rewritten.is_empty() {
@@ -161,19 +170,15 @@ impl Settling<'_> {
         self.table.unique && self.keys.keys.len() == 1
     }
 
-    /// The hashes for which no other run need be searched: their only staged row has met the stored one
-    /// with its key and its Row ID.
-    fn answered<'b>(
-        &'b self,
-        staged: &'b [Candidate],
-        found: &'b [Candidate],
-    ) -> impl Iterator<Item = RowHash> {
-        let mut groups = staged.chunk_by(|a, b| a.hash() == b.hash()).peekable();
-        let is_answer = move |old: &&Candidate| {
-            while groups.next_if(|group| group[0].hash() < old.hash()).is_some() {}
-            matches!(groups.peek(), Some([new]) if new.id == old.id && self.keys.keys[0].same(self.table, &old.row, &new.row))
-        };
-        found.iter().filter(is_answer).map(Candidate::hash)
+    /// Whether a stored row is all that the first of some staged rows can meet, so that no other run need
+    /// be searched for it: it has that row's only key, and its Row ID.
+    fn is_answer(&self, old: &Candidate, staged: &[Candidate]) -> bool {
+        let Some((new, later)) = staged.split_first() else { return false };
+        self.has_one_key()
+            && new.alive
+            && new.id == old.id
+            && later.first().is_none_or(|other| other.hash() != new.hash())
+            && self.keys.keys[0].same(self.table, &old.row, &new.row)
     }
 
     async fn collect(
@@ -189,37 +194,33 @@ impl Settling<'_> {
         };
         let (columns, filter): (Vec<_>, _) =
             ((0..table.columns.len()).filter(needed).collect(), suspects.clone());
+        let places: Vec<_> =
+            (0..=columns[columns.len() - 1]).map(|position| columns.binary_search(&position).ok()).collect();
         let keep = Box::new(move |page: &PageBounds<'_>| page.may_hold(&filter));
-        let mut scan = view.scan(
-            table,
-            ScanSpec { columns: columns.clone(), row_ids: true, keep: Some(keep), ..ScanSpec::default() },
-        );
+        let mut scan =
+            view.scan(table, ScanSpec { columns, row_ids: true, keep: Some(keep), ..ScanSpec::default() });
         while let Some(page) = scan.next().await? {
             let mut bytes = 0;
-            for same_hash in suspects[page.among(suspects)].chunk_by(|a, b| a >> 32 == b >> 32) {
-                let hash = RowHash::of_fingerprint(same_hash[0]);
-                for number in page.rows_with(hash).filter(|&number| page.is_live(number)) {
-                    let value = |position| {
-                        columns
-                            .binary_search(&position)
-                            .map_or(Value::Null, |index| page.column(index).value(number))
-                    };
-                    let row: Row = (0..=columns[columns.len() - 1]).map(value).collect();
-                    let mut marks = keys
-                        .iter()
-                        .enumerate()
-                        .map(|(index, key)| Keys::suspect(hash, index, key.fingerprint(table, &row)));
-                    if self.has_one_key() || marks.any(|mark| same_hash.binary_search(&mark).is_ok()) {
-                        bytes += row.as_bytes().len().max(64) + 2 * size_of::<Candidate>();
-                        into.push(Candidate {
-                            id: page.row_id(number),
-                            staged,
-                            place: page.place(number),
-                            row,
-                            alive: true,
-                            rewritten: false,
-                        });
-                    }
+            for (number, id) in page.rows_among(suspects) {
+                let mut row = Row::new();
+                for index in &places {
+                    row.push(index.map_or(Value::Null, |index| page.column(index).value(number)));
+                }
+                let mark = |(index, key): (usize, &Key)| {
+                    Keys::suspect(id.hash(), index, key.fingerprint(table, &row))
+                };
+                if self.has_one_key()
+                    || keys.iter().enumerate().any(|key| suspects.binary_search(&mark(key)).is_ok())
+                {
+                    bytes += row.as_bytes().len().max(64) + 2 * size_of::<Candidate>();
+                    into.push(Candidate {
+                        id,
+                        staged,
+                        place: page.place(number),
+                        row,
+                        alive: true,
+                        rewritten: false,
+                    });
                 }
             }
             self.memory.grow(bytes as u64)?;

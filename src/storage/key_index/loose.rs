@@ -96,9 +96,12 @@ impl Loose {
     pub(super) fn add_tags(&self, hash: u32, tags: &mut Tags) {
         let line = self.lines.get(self.line_of(hash));
         if let Some(line) = line.filter(|line| line.has(hash)) {
-            tags.extend(
-                line.keys.iter().zip(line.tags).filter(|slot| *slot.0 == key(hash)).map(|slot| slot.1),
-            );
+            let mut slots =
+                (0..SLOTS).fold(0u16, |slots, slot| slots | u16::from(line.keys[slot] == key(hash)) << slot);
+            while slots != 0 {
+                tags.push(line.tags[slots.trailing_zeros() as usize]);
+                slots &= slots - 1;
+            }
         }
         if line.is_none_or(|line| line.len() == SLOTS) {
             self.overflow.get(&(hash % (1 << 24))).inspect(|more| tags.extend_from_slice(more));

@@ -4,6 +4,7 @@ mod chunk;
 mod decode;
 mod encode;
 mod floats;
+mod matching;
 mod packed;
 mod source;
 mod text;
@@ -98,13 +99,8 @@ impl Page {
         same_hash.start + packed::gallop(same_hash.len(), 0, within)
     }
 
-    /// The rows with one Row ID, of which at most one is live.
-    pub(crate) fn rows_with_id(&self, id: RowId) -> impl Iterator<Item = usize> {
-        (0..self.rows_up_to(id.0)).rev().take_while(move |&row| self.row_id(row) == id)
-    }
-
     /// Those of some sorted Row IDs or fingerprints whose hashes are within the page's.
-    pub fn among(&self, sorted: &[u64]) -> Range<usize> {
+    fn among(&self, sorted: &[u64]) -> Range<usize> {
         self.entry.among(sorted)
     }
 

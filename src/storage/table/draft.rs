@@ -229,12 +229,15 @@ impl Draft {
             let spec = ScanSpec { row_ids: true, keep: Some(keep), ..ScanSpec::default() };
             let mut scan = View { runs: vec![run] }.scan(table, spec);
             while let Some(page) = scan.next_page().await? {
-                for index in page.among(&wanted) {
-                    let id = RowId(wanted[index]);
-                    if let Some(row) = page.rows_with_id(id).find(|&row| page.is_live(row)) {
+                let first = wanted.partition_point(|&id| id < page.entry.first);
+                let within = &wanted[first..wanted.partition_point(|&id| id <= page.entry.last)];
+                let mut next = 0;
+                for (row, id) in page.rows_among(within) {
+                    next += within[next..].iter().take_while(|&&other| other < id.0).count();
+                    if within.get(next) == Some(&id.0) {
                         count += u64::from(self.delete(id, Some(page.place(row))));
                         left.resize(wanted.len(), true);
-                        left[index] = false;
+                        left[first + next] = false;
                     }
                 }
                 yield_if_needed().await;
