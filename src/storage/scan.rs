@@ -241,6 +241,7 @@ impl Scan {
             let dead = Rc::make_mut(page.dead.get_or_insert_with(|| Rc::new([0; _])));
             outside.for_each(|row| dead[row / 64] |= 1 << (row % 64));
         }
+        stripe.chunks.as_slice().iter().take(page.columns.len()).for_each(Chunk::prefetch);
         self.current = Some(stripe);
         Some(page)
     }

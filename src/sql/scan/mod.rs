@@ -68,7 +68,7 @@ pub fn aggregate(
     let mut program = Program::new(request.schema.clone());
     let rows = request.snapshot.rows(&request.table);
     let reservation = MemoryConsumer::new("scan aggregate").with_can_spill(true).register(&pool);
-    let partial = Partial::new(Aggregation::new(&mut program, keys, aggregates, rows)?, rows, reservation);
+    let partial = Partial::new(Aggregation::new(&mut program, keys, aggregates)?, rows, reservation);
     Some(batches(Pages::open(request, program).map(|pages| Grouping { pages, partial }), Grouping::next))
 }
 

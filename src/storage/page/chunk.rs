@@ -13,7 +13,7 @@ use arrow::{
 use rkyv::{Archive, Serialize, rancor, vec::ArchivedVec};
 
 use super::{BLOCK, Packed, Scaled, floats::POWERS_OF_TEN, text::StringAt};
-use crate::{cache::Block, dead::is_set};
+use crate::{cache::Block, dead::is_set, prefetch};
 
 const _: () = assert!(cfg!(target_endian = "little"), "pages are read in place as little-endian words");
 
@@ -153,6 +153,15 @@ impl Chunk {
         };
         let offsets = shared(bytemuck::cast_slice(&native::<u32>(&stored.offsets)[..=rows]));
         Arc::new(BinaryArray::new(OffsetBuffer::new(offsets.into()), shared(&stored.bytes), None))
+    }
+
+    /// Asks for its header, which is last, and for its first values.
+    pub(crate) fn prefetch(&self) {
+        let bytes = &self.block[self.start as usize..self.end as usize];
+        let header = bytes.len() - size_of::<ArchivedStored>();
+        [header, bytes.len() - 1, 0, 64, 128]
+            .into_iter()
+            .for_each(|at| prefetch(bytes.as_ptr().wrapping_add(at)));
     }
 
     pub(crate) fn downgrade(&self) -> WeakChunk {

@@ -31,7 +31,7 @@ impl<'a> StringAt<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn bytes(self) -> &'a [u8] {
+    pub fn bytes(self) -> &'a [u8] {
         &self.onward[..self.length]
     }
 

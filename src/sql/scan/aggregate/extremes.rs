@@ -1,14 +1,13 @@
 //! MIN or MAX of text or bytes, for every group.
 
-use std::ops::Range;
-
 use ampdb_rows::{Result, Slice};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
+use super::entries::Renumbering;
 use crate::scan::vector::{Integers, heads, text_array};
 
-/// Has an entry for group 0, then one for each group.
+/// Has an entry for each group number.
 #[derive(Default)]
 pub struct Extremes {
     /// Each best value's head, complemented for a maximum. It rules most rows out in one comparison.
@@ -23,17 +22,10 @@ impl Extremes {
     }
 
     /// `numbers` has each row's group, which is 0 if the row does not count.
-    pub fn add(
-        &mut self,
-        greatest: bool,
-        codes: &Integers,
-        words: &ArrayRef,
-        numbers: &[i32],
-        groups: usize,
-    ) {
+    pub fn add(&mut self, greatest: bool, codes: &Integers, words: &ArrayRef, numbers: &[i32], end: usize) {
         let Slice::Bytes { offsets, data } = Slice::of(words) else { unreachable!("only text comes here") };
-        self.heads.resize(groups + 1, u128::MAX);
-        self.values.resize(groups + 1, None);
+        self.heads.resize(end, u128::MAX);
+        self.values.resize(end, None);
         let flip = if greatest { u128::MAX } else { 0 };
         let word_heads = heads(offsets, data, |head| head ^ flip);
         for (&code, &group) in codes.to_narrow().iter().zip(numbers) {
@@ -53,7 +45,12 @@ impl Extremes {
         }
     }
 
-    pub fn finish(&self, data_type: &DataType, groups: Range<usize>) -> Result<ArrayRef> {
-        text_array(data_type, groups.map(|group| self.values.get(group)?.as_deref()))
+    pub fn renumber(&mut self, renumbering: &Renumbering) {
+        renumbering.apply(&mut self.heads, u128::MAX);
+        renumbering.apply(&mut self.values, None);
+    }
+
+    pub fn finish(&self, data_type: &DataType, numbers: &[u32]) -> Result<ArrayRef> {
+        text_array(data_type, numbers.iter().map(|&number| self.values.get(number as usize)?.as_deref()))
     }
 }

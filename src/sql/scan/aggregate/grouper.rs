@@ -15,6 +15,7 @@ use crate::scan::selection::Selection;
 pub struct Grouper {
     program: Program,
     aggregation: Aggregation,
+    expected_rows: u64,
 }
 
 impl Grouper {
@@ -26,14 +27,14 @@ impl Grouper {
         expected_rows: u64,
     ) -> Option<Self> {
         let mut program = Program::new(schema);
-        let aggregation = Aggregation::new(&mut program, keys, calls, expected_rows)?;
-        Some(Self { program, aggregation })
+        let aggregation = Aggregation::new(&mut program, keys, calls)?;
+        Some(Self { program, aggregation, expected_rows })
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         (0..batch.num_rows()).step_by(PAGE_ROWS).try_for_each(|start| {
             let part = batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start));
-            self.aggregation.add(&self.program, &mut Selection::of_batch(&part))
+            self.aggregation.add(&self.program, &mut Selection::of_batch(&part), self.expected_rows)
         })
     }
 

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use ampdb_rows::{Code, Error, Result, Slice};
+use ampdb_storage::StringAt;
 use arrow::array::{Array, ArrayRef, Decimal128Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 
-use super::groups::Key;
-use super::table::Interner;
+use super::interner::Interner;
 use crate::scan::error_of;
-use crate::scan::vector::{Buffer, Class, Data, Integers, Vector, text_array, to_array};
+use crate::scan::vector::{Buffer, Class, Data, Integers, Mask, Vector, text_array, to_array};
+
+/// One key of each of some rows or groups.
+pub struct Key {
+    pub values: Integers,
+    pub valid: Option<Mask>,
+}
 
 pub struct KeyCodec {
     data_type: DataType,
@@ -55,13 +61,16 @@ impl KeyCodec {
         Ok(Key { values, valid: vector.valid })
     }
 
-    pub fn decode(&self, keys: impl ExactSizeIterator<Item = Option<i64>> + Clone) -> Result<ArrayRef> {
+    pub fn decode(&self, key: &Key) -> Result<ArrayRef> {
+        let values = key.values.to_wide();
         let Some(interner) = &self.interner else {
-            let nulls = keys.clone().any(|key| key.is_none()).then(|| keys.clone().map(|key| key.is_some()));
-            let nulls = nulls.map(NullBuffer::from_iter);
-            return to_array(&self.data_type, keys.map(Option::unwrap_or_default), nulls).map_err(error_of);
+            let nulls =
+                key.valid.as_ref().map(|valid| valid.iter().map(|&set| set != 0).collect::<NullBuffer>());
+            return to_array(&self.data_type, values.iter().copied(), nulls).map_err(error_of);
         };
-        let words = keys.map(|key| key.map(|number| interner.get(number as usize)));
+        let is_valid = |place: usize| key.valid.as_ref().is_none_or(|valid| valid[place] != 0);
+        let words =
+            (0..values.len()).map(|place| is_valid(place).then(|| interner.get(values[place] as usize)));
         if self.data_type.is_numeric() {
             let values = words.map(|word| word.map(bytemuck::pod_read_unaligned::<i128>));
             return Ok(Arc::new(Decimal128Array::from_iter(values).with_data_type(self.data_type.clone())));
@@ -72,10 +81,10 @@ impl KeyCodec {
 
 fn intern(interner: &mut Interner, words: &ArrayRef) -> Buffer<i32> {
     match Slice::of(words) {
-        Slice::Bytes { offsets, data } => {
-            interner.number(words.len(), |i| &data[offsets[i] as usize..offsets[i + 1] as usize])
-        }
-        Slice::I128(values) => interner.number(words.len(), |i| bytemuck::bytes_of(&values[i])),
+        Slice::Bytes { offsets, data } => interner
+            .number(words.len(), |i| StringAt::new(data, offsets[i] as usize, offsets[i + 1] as usize)),
+        Slice::I128(values) => interner
+            .number(words.len(), |i| StringAt::new(bytemuck::bytes_of(&values[i]), 0, size_of::<i128>())),
         _ => unreachable!("only bytes and long decimals are interned"),
     }
 }

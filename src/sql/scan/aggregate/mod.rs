@@ -1,10 +1,14 @@
 //! COUNT, SUM, MIN and MAX for each group, a page of rows at a time.
 
+mod entries;
 mod extremes;
 mod grouper;
 mod groups;
+mod interner;
 mod keys;
 mod partial;
+mod records;
+mod slots;
 mod table;
 mod totals;
 
@@ -13,17 +17,23 @@ use std::sync::Arc;
 
 use ampdb_rows::Result;
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 pub use self::grouper::Grouper;
 use self::groups::Groups;
 use self::keys::KeyCodec;
 pub use self::partial::Partial;
-use self::totals::{Totals, count_rows};
+use self::totals::Totals;
 use super::error_of;
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
 use super::vector::{Class, Data, Integers, Vector, scale};
+
+/// Slots for this many groups for each row still beat a hash table.
+const SLOTS_PER_ROW: u64 = 4;
+/// Slots may take this share of an AMP's memory, and this much at most.
+const SLOTS_SHARE: u64 = 16;
+const MOST_SLOT_BYTES: u64 = 192 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
@@ -64,21 +74,16 @@ pub struct Aggregation {
     schema: SchemaRef,
     codecs: Vec<KeyCodec>,
     groups: Groups,
-    /// Each group's count of rows.
-    rows: Vec<i64>,
     totals: Vec<Totals>,
+    /// The slots that memory allows.
+    most_slots: u64,
     /// Whether the last page needed DataFusion, which makes it likely that the next will.
     interpreted: bool,
 }
 
 impl Aggregation {
     /// Returns `None` if a key or aggregate has a type that is not covered.
-    pub fn new(
-        program: &mut Program,
-        keys: &[Expression],
-        aggregates: &[Aggregate],
-        expected_rows: u64,
-    ) -> Option<Self> {
+    pub fn new(program: &mut Program, keys: &[Expression], aggregates: &[Aggregate]) -> Option<Self> {
         let keys = keys.iter().map(|key| program.add(key).ok()).collect::<Option<Vec<_>>>()?;
         let mut types: Vec<_> = keys.iter().map(|&key| program.data_type(key).clone()).collect();
         if keys.len() > Groups::MOST_KEYS || types.iter().any(|key| Class::of(key) == Class::Other) {
@@ -104,10 +109,12 @@ impl Aggregation {
 
         let fields =
             types.into_iter().enumerate().map(|(i, data_type)| Field::new(format!("c{i}"), data_type, true));
+        let slot_bytes = ampdb_engine::memory().limit() / ampdb_bynet::amps() as u64 / SLOTS_SHARE;
+        let group_bytes = totals.iter().map(Totals::bytes_per_group).sum::<usize>() + size_of::<i64>();
         Some(Self {
             codecs,
-            groups: Groups::new(keys.len(), expected_rows),
-            rows: Vec::new(),
+            groups: Groups::new(),
+            most_slots: slot_bytes.min(MOST_SLOT_BYTES) / group_bytes as u64,
             totals,
             keys,
             arguments,
@@ -117,18 +124,22 @@ impl Aggregation {
         })
     }
 
-    pub fn add(&mut self, program: &Program, selection: &mut Selection) -> Result<()> {
+    /// `expected_rows` is about how many will be added in all.
+    pub fn add(&mut self, program: &Program, selection: &mut Selection, expected_rows: u64) -> Result<()> {
         if selection.count() == 0 {
             return Ok(());
         }
         selection.compact_below(if self.groups.are_few() { 24 } else { 2 });
         let mut vectors = self.evaluate(program, selection)?.into_iter();
-        let Self { codecs, groups, rows, totals, .. } = self;
-        let keys = codecs.iter_mut().zip(&mut vectors).map(|(codec, key)| codec.encode(key));
-        let assignment = groups.assign(&keys.collect::<Result<Vec<_>>>()?, selection);
-        count_rows(rows, &assignment, groups.len());
-        for (totals, vector) in totals.iter_mut().zip(vectors) {
-            totals.add(&vector, &assignment, groups.len())?;
+        let keys = self.codecs.iter_mut().zip(&mut vectors).map(|(codec, key)| codec.encode(key));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let most_slots = self.most_slots.min(expected_rows.saturating_mul(SLOTS_PER_ROW));
+        if let Some(renumbering) = self.groups.make_room(&keys, most_slots) {
+            self.totals.iter_mut().for_each(|totals| totals.renumber(&renumbering));
+        }
+        let assignment = self.groups.assign(&keys, selection);
+        for (totals, vector) in self.totals.iter_mut().zip(vectors) {
+            totals.add(&vector, &assignment, self.groups.end())?;
         }
         Ok(())
     }
@@ -169,34 +180,26 @@ impl Aggregation {
 
     pub fn bytes(&self) -> usize {
         let parts = self.codecs.iter().map(KeyCodec::bytes).chain(self.totals.iter().map(Totals::bytes));
-        self.groups.bytes() + self.rows.capacity() * size_of::<i64>() + parts.sum::<usize>()
+        self.groups.bytes() + parts.sum::<usize>()
     }
 
     /// The keys of some groups, which count from 0, and then their results.
     pub fn batch(&self, groups: Range<usize>) -> Result<RecordBatch> {
-        let keys =
-            self.codecs.iter().enumerate().map(|(i, codec)| codec.decode(self.groups.key(i, groups.clone())));
-        let results = self.outputs.iter().zip(&self.schema.fields()[self.keys.len()..]).map(
-            |(&(function, place), field)| {
-                self.totals[place].finish(
-                    function,
-                    field.data_type(),
-                    &self.rows,
-                    groups.start + 1..groups.end + 1,
-                )
-            },
-        );
+        let (numbers, keys) = self.groups.list(groups);
+        let keys = self.codecs.iter().zip(&keys).map(|(codec, key)| codec.decode(key));
+        let result = |(&(function, place), field): (&(Function, usize), &FieldRef)| {
+            self.totals[place].finish(function, field.data_type(), &self.groups.counts, numbers)
+        };
+        let results = self.outputs.iter().zip(&self.schema.fields()[self.keys.len()..]).map(result);
         let columns = keys.chain(results).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(groups.len()));
+        let options = RecordBatchOptions::new().with_row_count(Some(numbers.len()));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(error_of)
     }
 
-    fn clear(&mut self) {
+    fn restart(&mut self, groups: Groups) {
         let key_fields = &self.schema.fields()[..self.keys.len()];
         self.codecs = key_fields.iter().map(|field| KeyCodec::new(field.data_type().clone())).collect();
-        // The slots are sized by what fitted, which may be much less than the scan's rows.
-        self.groups = Groups::new(self.keys.len(), self.len() as u64);
-        self.rows = Vec::new();
+        self.groups = groups;
         self.totals = self.totals.iter().map(Totals::emptied).collect();
     }
 }

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Aggregation;
+use super::groups::Groups;
 use crate::scan::expression::Program;
 use crate::scan::selection::Selection;
 
@@ -43,11 +44,16 @@ impl Partial {
     pub fn add(&mut self, program: &Program, selection: &mut Selection) -> Result<()> {
         self.read_rows += selection.page_rows() as u64;
         self.added_rows += selection.count() as u64;
-        self.aggregation.add(program, selection)?;
+        self.aggregation.add(program, selection, self.expected_input() as u64)?;
         if self.is_full() {
             self.handed_over = Some(0);
         }
         Ok(())
+    }
+
+    /// About how many rows pass the scan's filters.
+    fn expected_input(&self) -> f64 {
+        self.added_rows as f64 * self.expected_rows as f64 / self.read_rows as f64
     }
 
     fn is_full(&mut self) -> bool {
@@ -55,8 +61,7 @@ impl Partial {
         if self.grouping_pays.is_none() && groups >= TRIAL_GROUPS && self.aggregation.groups.is_hashed() {
             // Among n rows of g equally likely groups, about n² / 2g repeat an earlier row's group.
             let (seen, repeats) = (self.added_rows as f64, (self.added_rows - groups as u64) as f64);
-            let all_rows = seen * self.expected_rows as f64 / self.read_rows as f64;
-            self.grouping_pays = Some(seen * seen / (2.0 * repeats) < all_rows / 2.0);
+            self.grouping_pays = Some(seen * seen / (2.0 * repeats) < self.expected_input() / 2.0);
         }
         self.grouping_pays == Some(false)
             || bytes > MOST_BYTES
@@ -77,10 +82,12 @@ impl Partial {
             self.handed_over = Some(end);
             return self.aggregation.batch(start..end).map(Some);
         }
-        self.aggregation.clear();
-        if self.grouping_pays == Some(false) {
-            self.aggregation.groups.stop_grouping();
-        }
+        // The next slots are sized by what fitted, which may be much less than the scan's rows.
+        self.aggregation.most_slots = self.aggregation.most_slots.min(end as u64);
+        self.aggregation.restart(match self.grouping_pays {
+            Some(false) => Groups::of_single_rows(self.aggregation.keys.len()),
+            _ => Groups::new(),
+        });
         (self.handed_over, self.read_rows, self.added_rows) = (None, 0, 0);
         self.reservation.free();
         Ok(None)

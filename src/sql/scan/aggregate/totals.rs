@@ -1,6 +1,5 @@
 //! COUNT, SUM, MIN and MAX of one argument, for every group.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use ampdb_rows::{Code, Error, Result};
@@ -10,6 +9,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type};
 
 use super::Function;
+use super::entries::{Counts, Renumbering, picked, scatter, sized};
 use super::extremes::Extremes;
 use super::groups::{Assignment, Member};
 use crate::scan::error_of;
@@ -20,7 +20,7 @@ use crate::scan::vector::{Data, Integers, Lanes, Mask, Vector, for_lanes, to_arr
 /// Fewer rows than this between widenings, and 32-bit sums lose their lead.
 const SHORTEST_NARROW_RUN: u64 = 512;
 
-/// Each of these has an entry for group 0, then one for each group, or is empty until needed.
+/// Each array has an entry for every group number below some `end`, or is empty until needed.
 #[derive(Default)]
 pub struct Totals {
     pub wants_sum: bool,
@@ -42,26 +42,6 @@ pub struct Totals {
 
 fn overflow() -> Error {
     Error::new(Code::NumericOverflow, "numeric overflow in SUM")
-}
-
-fn sized<T: Clone>(entries: &mut Vec<T>, groups: usize, initial: T) -> &mut [T] {
-    entries.resize(groups + 1, initial);
-    entries
-}
-
-#[inline(always)]
-fn scatter<T, V: Copy>(entries: &mut [T], groups: &[i32], values: &[V], add: impl Fn(&mut T, V)) {
-    for (&group, &value) in groups.iter().zip(values) {
-        add(&mut entries[group as u32 as usize], value);
-    }
-}
-
-pub fn count_rows(counts: &mut Vec<i64>, assignment: &Assignment, groups: usize) {
-    let counts = sized(counts, groups, 0);
-    match assignment {
-        Assignment::Tagged { members, .. } => members.iter().for_each(|m| counts[m.group] += m.rows as i64),
-        Assignment::Numbered(numbers) => scatter(counts, numbers, numbers, |count, _| *count += 1),
-    }
 }
 
 impl Totals {
@@ -93,9 +73,25 @@ impl Totals {
             + self.texts.iter().map(Extremes::bytes).sum::<usize>()
     }
 
+    /// About what each group will take.
+    pub fn bytes_per_group(&self) -> usize {
+        (1 + usize::from(self.wants_sum) + usize::from(self.wants_min) + usize::from(self.wants_max))
+            * size_of::<i64>()
+    }
+
+    pub fn renumber(&mut self, renumbering: &Renumbering) {
+        renumbering.apply(&mut self.nulls, 0);
+        renumbering.apply(&mut self.short, 0);
+        renumbering.apply(&mut self.long, 0);
+        renumbering.apply(&mut self.floats, 0.0);
+        renumbering.apply(&mut self.min, i64::MAX);
+        renumbering.apply(&mut self.max, i64::MAX);
+        self.texts.iter_mut().for_each(|texts| texts.renumber(renumbering));
+    }
+
     /// Counts the NULLs, and returns the assignment without them.
-    fn add_nulls(&mut self, valid: &Mask, assignment: &Assignment, groups: usize) -> Assignment {
-        let nulls = sized(&mut self.nulls, groups, 0);
+    fn add_nulls(&mut self, valid: &Mask, assignment: &Assignment, end: usize) -> Assignment {
+        let nulls = sized(&mut self.nulls, end, 0);
         match assignment {
             Assignment::Tagged { tags, members } => {
                 let tags = zip(tags, valid, |tag, set| tag & set);
@@ -113,18 +109,18 @@ impl Totals {
         }
     }
 
-    pub fn add(&mut self, vector: &Vector, assignment: &Assignment, groups: usize) -> Result<()> {
-        let without_nulls = vector.valid.as_ref().map(|valid| self.add_nulls(valid, assignment, groups));
+    pub fn add(&mut self, vector: &Vector, assignment: &Assignment, end: usize) -> Result<()> {
+        let without_nulls = vector.valid.as_ref().map(|valid| self.add_nulls(valid, assignment, end));
         let assignment = without_nulls.as_ref().unwrap_or(assignment);
         if self.wants_sum {
             match &vector.data {
-                Data::Integers(values) => self.add_integers(values, assignment, groups)?,
-                Data::Floats(values) => self.add_floats(values, assignment, groups),
+                Data::Integers(values) => self.add_integers(values, assignment, end)?,
+                Data::Floats(values) => self.add_floats(values, assignment, end),
                 Data::Coded { codes, words } => {
                     let words = words.as_primitive::<Decimal128Type>().values();
                     let values =
                         codes.to_narrow().iter().map(|&code| words[code as usize]).collect::<Vec<_>>();
-                    self.add_long(values.into_iter(), assignment, groups)?;
+                    self.add_long(values.into_iter(), assignment, end)?;
                 }
                 Data::Booleans(_) => unreachable!("booleans are not summed"),
             }
@@ -134,7 +130,7 @@ impl Totals {
                 self.texts.iter_mut().zip([self.wants_min, self.wants_max]).zip([false, true])
             {
                 if wanted {
-                    texts.add(greatest, codes, words, &assignment.numbers(), groups);
+                    texts.add(greatest, codes, words, &assignment.numbers(), end);
                 }
             }
         } else if self.wants_min || self.wants_max {
@@ -142,35 +138,42 @@ impl Totals {
                 .ordinals()
                 .ok_or_else(|| Error::new(Code::Internal, "a value does not fit its type"))?;
             if self.wants_min {
-                least(sized(&mut self.min, groups, i64::MAX), &values, 0, assignment);
+                least(sized(&mut self.min, end, i64::MAX), &values, 0, assignment);
             }
             if self.wants_max {
-                least(sized(&mut self.max, groups, i64::MAX), &values, -1, assignment);
+                least(sized(&mut self.max, end, i64::MAX), &values, -1, assignment);
             }
         }
         Ok(())
     }
 
-    fn add_integers(&mut self, values: &Integers, assignment: &Assignment, groups: usize) -> Result<()> {
+    fn add_integers(&mut self, values: &Integers, assignment: &Assignment, end: usize) -> Result<()> {
+        let bound = self.short_bound + u128::from(values.magnitude()) * values.len() as u128;
         match assignment {
+            Assignment::Tagged { tags, members } if bound <= i64::MAX as u128 => {
+                self.short_bound = bound;
+                let short = sized(&mut self.short, end, 0);
+                members
+                    .iter()
+                    .for_each(|member| short[member.group] += sum_tagged(values, tags, member) as i64);
+            }
             Assignment::Tagged { tags, members } => {
-                let long = sized(&mut self.long, groups, 0);
+                let long = sized(&mut self.long, end, 0);
                 for member in members {
                     let sum = sum_tagged(values, tags, member);
                     long[member.group] = long[member.group].checked_add(sum).ok_or_else(overflow)?;
                 }
             }
             Assignment::Numbered(numbers) => {
-                let bound = self.short_bound + u128::from(values.magnitude()) * numbers.len() as u128;
                 if bound > i64::MAX as u128 {
                     return self.add_long(
                         values.to_wide().iter().map(|&value| value.into()),
                         assignment,
-                        groups,
+                        end,
                     );
                 }
                 self.short_bound = bound;
-                let short = sized(&mut self.short, groups, 0);
+                let short = sized(&mut self.short, end, 0);
                 for_lanes!(values, |values| scatter(short, numbers, &values, |sum, value| *sum +=
                     widen(value)));
             }
@@ -182,18 +185,18 @@ impl Totals {
         &mut self,
         values: impl Iterator<Item = i128>,
         assignment: &Assignment,
-        groups: usize,
+        end: usize,
     ) -> Result<()> {
         let numbers = assignment.numbers();
-        let long = sized(&mut self.long, groups, 0);
+        let long = sized(&mut self.long, end, 0);
         for (&group, value) in numbers.iter().zip(values).filter(|(group, _)| **group != 0) {
             long[group as usize] = long[group as usize].checked_add(value).ok_or_else(overflow)?;
         }
         Ok(())
     }
 
-    fn add_floats(&mut self, values: &[f64], assignment: &Assignment, groups: usize) {
-        let sums = sized(&mut self.floats, groups, 0.0);
+    fn add_floats(&mut self, values: &[f64], assignment: &Assignment, end: usize) {
+        let sums = sized(&mut self.floats, end, 0.0);
         match assignment {
             Assignment::Tagged { tags, members } => {
                 members.iter().for_each(|member| sums[member.group] += sum_floats(values, tags, member.tag));
@@ -202,51 +205,43 @@ impl Totals {
         }
     }
 
-    /// The function's result for a range of groups, given every group's count of rows.
+    /// The function's result for the groups with these numbers.
     pub fn finish(
         &self,
         function: Function,
         result: &DataType,
-        rows: &[i64],
-        groups: Range<usize>,
+        rows: &Counts,
+        numbers: &[u32],
     ) -> Result<ArrayRef> {
-        fn entries<T: Copy>(
-            all: &[T],
-            groups: &Range<usize>,
-            initial: T,
-        ) -> impl ExactSizeIterator<Item = T> {
-            groups.clone().map(move |group| all.get(group).copied().unwrap_or(initial))
-        }
-        let counts = || {
-            entries(rows, &groups, 0).zip(entries(&self.nulls, &groups, 0)).map(|(all, nulls)| all - nulls)
-        };
+        let counts = || rows.of(numbers).zip(picked(&self.nulls, numbers, 0)).map(|(all, nulls)| all - nulls);
         let nulls = (!self.nulls.is_empty()).then(|| counts().map(|count| count > 0).collect::<NullBuffer>());
         let exact = || {
-            let parts = entries(&self.long, &groups, 0).zip(entries(&self.short, &groups, 0));
+            let parts = picked(&self.long, numbers, 0).zip(picked(&self.short, numbers, 0));
             parts.map(|(long, short)| long.saturating_add(short.into()))
         };
         Ok(match (function, result) {
             (Function::Count, _) => Arc::new(Int64Array::from_iter_values(counts())),
             (_, DataType::Utf8 | DataType::Binary) => {
-                self.texts[usize::from(function == Function::Max)].finish(result, groups)?
+                self.texts[usize::from(function == Function::Max)].finish(result, numbers)?
             }
-            (Function::Min, _) => {
-                to_array(result, entries(&self.min, &groups, 0), nulls).map_err(error_of)?
-            }
-            (Function::Max, _) => to_array(result, entries(&self.max, &groups, 0).map(|value| !value), nulls)
+            (Function::Min, _) => to_array(result, picked(&self.min, numbers, 0), nulls).map_err(error_of)?,
+            (Function::Max, _) => to_array(result, picked(&self.max, numbers, 0).map(|value| !value), nulls)
                 .map_err(error_of)?,
             (Function::Sum, DataType::Float64) => {
-                Arc::new(Float64Array::new(entries(&self.floats, &groups, 0.0).map(one_nan).collect(), nulls))
+                Arc::new(Float64Array::new(picked(&self.floats, numbers, 0.0).map(one_nan).collect(), nulls))
             }
-            (Function::Sum, DataType::Int64) if exact().all(|sum| i64::try_from(sum).is_ok()) => {
+            (Function::Sum, DataType::Int64)
+                if self.long.is_empty() || exact().all(|sum| i64::try_from(sum).is_ok()) =>
+            {
                 Arc::new(Int64Array::new(exact().map(|sum| sum as i64).collect(), nulls))
             }
             (Function::Sum, DataType::Decimal128(precision, _)) => {
                 let limit = 10u128.pow((*precision).into());
-                if exact().any(|sum| sum.unsigned_abs() >= limit) {
+                let sums: Vec<_> = exact().collect();
+                if sums.iter().any(|sum| sum.unsigned_abs() >= limit) {
                     return Err(overflow());
                 }
-                Arc::new(Decimal128Array::new(exact().collect(), nulls).with_data_type(result.clone()))
+                Arc::new(Decimal128Array::new(sums.into(), nulls).with_data_type(result.clone()))
             }
             (Function::Sum, _) => return Err(overflow()),
         })

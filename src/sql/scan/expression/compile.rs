@@ -139,8 +139,8 @@ impl Program {
 
     fn arithmetic(&self, operator: Operator, operands: [NodeId; 2], result: &DataType) -> Option<Operation> {
         let types = operands.map(|id| self.data_type(id));
-        if types == [&DataType::Float64; 2] && operator != Operator::Modulo {
-            return Some(Operation::Float { operator, operands });
+        if result.is_floating() && types == [result; 2] && operator != Operator::Modulo {
+            return Some(Operation::Float { operator, operands, real: result == &DataType::Float32 });
         }
         let (a, b, wanted) = (scale(types[0])?, scale(types[1])?, scale(result)?);
         let shifts = match operator {

@@ -53,8 +53,8 @@ impl Program {
                     exact(*operator, &a, &b, limits).map(Data::Integers)
                 })
             }
-            Operation::Float { operator, operands: [a, b] } => binary(a, b, &|a, b, valid| {
-                inexact(*operator, a.floats()?, b.floats()?, valid).map(Data::Floats)
+            Operation::Float { operator, real, operands: [a, b] } => binary(a, b, &|a, b, valid| {
+                inexact(*operator, *real, a.floats()?, b.floats()?, valid).map(Data::Floats)
             }),
             Operation::Rescale { input, factor, limits } => {
                 unary(input, &|input| input.integers()?.linear(*factor, 0, limits).map(Data::Integers))
@@ -124,7 +124,13 @@ fn exact(operator: Operator, a: &Integers, b: &Integers, limits: &Limits) -> Opt
 }
 
 /// Declines unless every result is finite: overflow and division by zero are errors.
-fn inexact(operator: Operator, a: &[f64], b: &[f64], valid: Option<&Mask>) -> Option<Buffer<f64>> {
+fn inexact(
+    operator: Operator,
+    real: bool,
+    a: &[f64],
+    b: &[f64],
+    valid: Option<&Mask>,
+) -> Option<Buffer<f64>> {
     let mut results = match operator {
         Operator::Plus => zip(a, b, |a, b| a + b),
         Operator::Minus => zip(a, b, |a, b| a - b),
@@ -133,6 +139,9 @@ fn inexact(operator: Operator, a: &[f64], b: &[f64], valid: Option<&Mask>) -> Op
     };
     if let (Some(valid), Operator::Divide) = (valid, operator) {
         results = zip(&results, valid, |result, set| if set != 0 { result } else { 0.0 });
+    }
+    if real {
+        results = map(&results, |result| f64::from(result as f32));
     }
     let largest = fold(&results, 0, |largest: u64, result| largest.max(result.abs().to_bits()));
     f64::from_bits(largest).is_finite().then_some(results)

@@ -39,8 +39,10 @@ enum Operation {
         operands: [(NodeId, i64); 2],
         limits: Limits,
     },
+    /// A REAL result is rounded from a FLOAT one, which gives the same bits as computing in REAL.
     Float {
         operator: Operator,
+        real: bool,
         operands: [NodeId; 2],
     },
     Rescale {

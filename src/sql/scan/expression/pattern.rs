@@ -1,12 +1,14 @@
 //! Text equality and LIKE with `%`, on a page's bytes where they lie.
 
-use ampdb_storage::{Strings, Values};
+use ampdb_storage::{Strings, Values, prefetch};
 use memchr::memmem::Finder;
 
 use crate::scan::selection::Selection;
 use crate::scan::vector::Mask;
 use crate::scan::vector::mask::SET;
-use crate::scan::vector::{Buffer, kernels::zip, mask::byte};
+use crate::scan::vector::{Buffer, mask::byte};
+
+const PREFETCH_BYTES: usize = 2048;
 
 /// Text that starts with `prefix`, ends with `suffix`, and has each of `middle` in order between them.
 pub struct Pattern {
@@ -28,6 +30,14 @@ impl Literal {
     fn new(text: &str) -> Self {
         let head = u64::from_le_bytes(std::array::from_fn(|i| text.as_bytes().get(i).copied().unwrap_or(0)));
         Self { bytes: text.into(), head, head_mask: !u64::MAX.unbounded_shl(8 * text.len().min(8) as u32) }
+    }
+
+    /// False only if it is not at `start`.
+    #[inline(always)]
+    fn may_start(&self, bytes: &[u8], start: usize) -> bool {
+        prefetch(bytes.as_ptr().wrapping_add(start + PREFETCH_BYTES));
+        let head = bytes.get(start..start + 8).and_then(<[u8]>::first_chunk);
+        head.is_none_or(|head| u64::from_le_bytes(*head) & self.head_mask == self.head)
     }
 
     /// Whether `bytes` start with it.
@@ -95,19 +105,8 @@ impl Pattern {
 
     fn match_all(&self, strings: Strings, rows: usize) -> Mask {
         let offsets = &strings.offsets()[..=rows];
-        if self.suffix.is_none() {
-            let length = self.prefix.bytes.len() as u32;
-            let long_enough =
-                Mask(zip(&offsets[..rows], &offsets[1..], move |start, end| byte(end - start == length)));
-            let candidates = long_enough.positions();
-            return Self::marking(rows, |marks| {
-                candidates
-                    .iter()
-                    .for_each(|&row| marks[row as usize] = byte(self.matches(strings, row as usize)));
-            });
-        }
         let Some(longest) = self.middle.iter().max_by_key(|piece| piece.needle().len()) else {
-            return Mask::collect((0..rows).map(|row| self.matches(strings, row)));
+            return self.match_ends(strings, offsets);
         };
 
         // One search through the whole page is far quicker than one for each short value.
@@ -125,6 +124,29 @@ impl Pattern {
                     marks[row] = SET;
                 }
                 row += 1;
+            }
+        })
+    }
+
+    /// For a pattern with no middle. One pass without branches leaves few rows to look at closely.
+    fn match_ends(&self, strings: Strings, offsets: &[u32]) -> Mask {
+        let (bytes, rows) = (strings.bytes(), offsets.len() - 1);
+        let (prefix, suffix) = (&self.prefix, self.suffix.as_ref().map_or(0, |suffix| suffix.bytes.len()));
+        let least = (prefix.bytes.len() + suffix) as u32;
+        let spare = if self.suffix.is_some() { u32::MAX - least } else { 0 };
+        let ends = offsets.iter().zip(&offsets[1..]);
+        let fits = move |start: u32, end: u32| end.wrapping_sub(start).wrapping_sub(least) <= spare;
+        let candidates = match &self.suffix {
+            Some(last) if suffix > prefix.bytes.len() => Mask::collect(ends.map(|(&start, &end)| {
+                fits(start, end) & last.may_start(bytes, (end as usize).saturating_sub(suffix))
+            })),
+            _ => Mask::collect(
+                ends.map(|(&start, &end)| fits(start, end) & prefix.may_start(bytes, start as usize)),
+            ),
+        };
+        Self::marking(rows, |marks| {
+            for &row in candidates.positions().iter() {
+                marks[row as usize] = byte(self.matches(strings, row as usize));
             }
         })
     }

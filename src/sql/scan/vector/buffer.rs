@@ -56,6 +56,7 @@ impl<T: Pod> Buffer<T> {
         Self::build(len, |out| out.fill(value))
     }
 
+    #[inline(always)]
     pub fn collect(values: impl ExactSizeIterator<Item = T>) -> Self {
         Self::build(values.len(), |out| out.iter_mut().zip(values).for_each(|(slot, value)| *slot = value))
     }

@@ -75,6 +75,10 @@ impl Integers {
         if fits_narrow(min, max) { Self::narrow(integers.to_narrow(), min, max) } else { integers }
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn as_constant(&self) -> Option<i64> {
         (self.min == self.max).then_some(self.min)
     }
@@ -176,16 +180,21 @@ impl Integers {
     /// Divides by a positive number, rounding down.
     pub fn divide_down(&self, divisor: i64) -> Self {
         let (min, max) = (self.min.div_euclid(divisor), self.max.div_euclid(divisor));
+        if min == max {
+            return Self::constant(self.len, min);
+        }
         // No vector instruction divides integers. Below 2^49, a float's rounding errors are smaller
         // than the half that is added to keep clear of the nearest whole quotient.
         let start = min.checked_mul(divisor).filter(|&start| self.max.abs_diff(start) < 1 << 49);
         match start {
             Some(start) if fits_narrow(min, max) && max - min <= i32::MAX.into() => {
+                const SHIFTER: f64 = (1u64 << 52) as f64;
                 let inverse = 1.0 / divisor as f64;
                 let divide = move |value: i64| {
-                    let quotient = (value.wrapping_sub(start) as f64 + 0.5) * inverse;
-                    // Adding 2^52 rounds to the nearest whole number and leaves it in the low bits.
-                    let rounded = (quotient - 0.5 + 1.5 * (1u64 << 52) as f64).to_bits() as i32;
+                    // Adding 2^52 moves a whole number between a float's value and its low bits.
+                    let dividend =
+                        f64::from_bits(SHIFTER.to_bits() | value.wrapping_sub(start) as u64) - SHIFTER;
+                    let rounded = ((dividend + 0.5) * inverse - 0.5 + 1.5 * SHIFTER).to_bits() as i32;
                     rounded.wrapping_add(min as i32)
                 };
                 Self::narrow(
