@@ -2,6 +2,7 @@
 //! the scan cannot see through, and the test itself groups and aggregates them.
 
 mod random;
+mod reads;
 mod reference;
 
 use std::collections::BTreeMap;

@@ -1,12 +1,10 @@
 //! Applies a scan's conjuncts to a page, and says which pages need not be read at all.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ampdb_rows::{Code, Error, Result, Table};
+use ampdb_rows::{Code, Error, Result};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
+use datafusion::physical_expr::expressions::BinaryExpr;
 
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
@@ -67,49 +65,9 @@ impl Filter {
         Ok(())
     }
 
-    fn ranges<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = (NodeId, &'a Limits)> {
-        self.conjuncts.iter().filter_map(|&id| program.as_range(id))
-    }
-
     /// Columns, each with the range that a row's ordinal must be in.
     pub fn column_ranges(&self, program: &Program) -> Vec<(usize, Limits)> {
         let of_column = |(input, range): (_, &Limits)| Some((program.as_column(input)?, range.clone()));
-        self.ranges(program).filter_map(of_column).collect()
+        self.conjuncts.iter().filter_map(|&id| program.as_range(id)).filter_map(of_column).collect()
     }
-
-    /// Narrows `hashes` by the tests on `HASHBUCKET(HASHROW(primary index))`. `columns` are the scan's.
-    pub fn narrow_hashes(
-        &self,
-        program: &Program,
-        table: &Table,
-        columns: &[usize],
-        hashes: RangeInclusive<u32>,
-    ) -> Option<RangeInclusive<u32>> {
-        let (mut low, mut high) = (i64::from(*hashes.start()), i64::from(*hashes.end()));
-        for (input, buckets) in self.ranges(program) {
-            if is_own_bucket(program.expression(input), table, columns) {
-                low = low.max(buckets.start().saturating_mul(1 << 16));
-                high = high.min(buckets.end().saturating_mul(1 << 16).saturating_add(0xFFFF));
-            }
-        }
-        (low <= high).then_some(low as u32..=high as u32)
-    }
-}
-
-fn is_own_bucket(expression: &Expression, table: &Table, columns: &[usize]) -> bool {
-    fn arguments<'a>(expression: &'a Expression, function: &str) -> Option<&'a [Expression]> {
-        expression
-            .downcast_ref::<ScalarFunctionExpr>()
-            .filter(|call| call.name() == function)
-            .map(|call| call.args())
-    }
-    let widened = expression.downcast_ref::<CastExpr>().filter(|cast| cast.cast_type().is_integer());
-    let Some([hash]) = arguments(widened.map_or(expression, CastExpr::expr), "hashbucket") else {
-        return false;
-    };
-    let position =
-        |argument: &Expression| argument.downcast_ref::<Column>().map(|column| columns[column.index()]);
-    !table.primary_index.is_empty()
-        && arguments(hash, "hashrow")
-            .is_some_and(|key| key.iter().map(position).eq(table.primary_index.iter().copied().map(Some)))
 }

@@ -2,6 +2,7 @@
 //! `docs/scans.md` describes the pipeline.
 
 mod aggregate;
+mod buckets;
 mod columns;
 mod cutoff;
 mod expression;
@@ -106,7 +107,8 @@ struct Pages {
 impl Pages {
     fn open(request: &Request, mut program: Program) -> Result<Self> {
         let Request { snapshot, table, columns, .. } = request;
-        let filter = Filter::new(&mut program, &request.filters)?;
+        let (hashes, filters) = buckets::narrow(request)?;
+        let filter = Filter::new(&mut program, &filters)?;
         let stored: Vec<_> = columns.iter().copied().filter(|&column| column < table.columns.len()).collect();
         let places: Vec<_> =
             columns.iter().map(|column| stored.iter().position(|other| other == column)).collect();
@@ -118,7 +120,7 @@ impl Pages {
                 page.column(*place).is_none_or(|(min, max)| min <= *range.end() && max >= *range.start())
             })
         };
-        let scan = filter.narrow_hashes(&program, table, columns, request.hashes.clone()).map(|hashes| {
+        let scan = hashes.map(|hashes| {
             let row_ids = places.contains(&None);
             snapshot.scan(table, ScanSpec { columns: stored, row_ids, hashes, keep: Some(Box::new(keep)) })
         });
