@@ -171,6 +171,25 @@ async fn rows_that_are_ruled_out_cause_no_error() {
 }
 
 #[tokio::test]
+async fn distinct_text_is_compared_without_case_or_trailing_blanks() {
+    let daemon = Daemon::with_amps(1);
+    let client = daemon.connect().await;
+    let word = |id| {
+        format!("{}{}{}", ["Word", "wORD"][id as usize % 2], id / 4, ["", "", "  ", " x"][id as usize % 4])
+    };
+    numbers(&client, "word VARCHAR(20) NOT CASESPECIFIC", 4000, word).await;
+    for (test, expected) in
+        [("= 'word7'", "3"), ("<> 'word7 '", "3997"), ("LIKE 'word7_'", "20"), ("= 'wörd7'", "0")]
+    {
+        assert_eq!(
+            value(&client, &format!("SELECT COUNT(*) FROM t WHERE word {test}")).await,
+            expected,
+            "{test}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn groups_are_right_when_nearly_every_row_has_its_own() {
     let daemon = Daemon::with_amps(1);
     let client = daemon.connect().await;

@@ -21,7 +21,7 @@ pub struct Column {
     draw: Box<dyn Fn(&mut StdRng) -> String>,
 }
 
-const WORDS: [&str; 10] = ["red", "green", "", "blue", "re", "été", "a%b", "reddish green", "dered", "x_y"];
+const WORDS: [&str; 10] = ["red", "green", "", "Blue", "re", "été", "a%b", "reddish green", "dered", "x_y"];
 
 fn pick<T: Copy>(rng: &mut StdRng, choices: &[T]) -> T {
     *choices.choose(rng).expect("a choice")
@@ -73,12 +73,14 @@ impl Column {
                 (pick(rng, &["FLOAT", "FLOAT", "REAL"]).into(), Box::new(draw))
             }
             Kind::Text => {
-                let (words, suffixes) =
-                    pick(rng, &[(1, 0), (3, 0), (10, 0), (10, 6), (10, 100), (10, 1_000_000)]);
+                let (words, suffixes) = pick(
+                    rng,
+                    &[(1, 0), (3, 0), (10, 0), (10, 6), (10, 100), (10, 1_000_000), (5, 1_000_000)],
+                );
                 let draw = move |rng: &mut StdRng| match rng.random_range(0..=suffixes) {
                     0 => pick(rng, &WORDS[..words]).into(),
-                    n if n % 16 == 0 => pick(rng, &WORDS).into(),
-                    n => format!("{}{n}{}", pick(rng, &WORDS), WORDS[n % 4]),
+                    n if n % 16 == 0 => pick(rng, &WORDS[..words]).into(),
+                    n => format!("{}{n}{}", pick(rng, &WORDS[..words]), WORDS[n % 4]),
                 };
                 ("VARCHAR(40)".into(), Box::new(draw))
             }
@@ -158,7 +160,14 @@ impl<'a> Writer<'a> {
     fn number(&mut self, kinds: &[Kind], depth: u32) -> String {
         let Some(depth) = depth.checked_sub(1) else { return self.name(kinds).into() };
         let (a, operator) = (self.number(kinds, depth), pick(self.rng, &["+", "-", "*"]));
-        match self.rng.random_range(0..8) {
+        let exact = !kinds.contains(&Kind::Float);
+        match self.rng.random_range(0..12) {
+            7 => format!("{}({a})", if exact { "ABS" } else { pick(self.rng, &["ABS", "FLOOR", "CEIL"]) }),
+            8 if exact => format!("{}({a}, {})", pick(self.rng, &["LEAST", "GREATEST"]), self.name(kinds)),
+            9 | 10 if exact => {
+                let divisor = pick(self.rng, &["8", "1 + id % 16", "1 + id % 16", "-1 - id % 3"]);
+                format!("({a} {} ({divisor}))", pick(self.rng, &["/", "/", "%"]))
+            }
             0 | 1 => format!("({a} {operator} {})", self.name(kinds)),
             2 => format!("({a} {operator} {})", pick(self.rng, &[1, 2, 100, -3])),
             3 => format!("(1 {operator} {a})"),
@@ -192,7 +201,17 @@ impl<'a> Writer<'a> {
             5 => {
                 let patterns =
                     ["re%", "%ed", "%re%", "%e%e%", "r%1%n", "%", "r_d%", "%é", "a\\%b%", "red%red", "%dr%"];
-                format!("{} {not}LIKE '{}'", self.name(&[Kind::Text]), pick(self.rng, &patterns))
+                let pattern = match self.rng.random_bool(0.5) {
+                    true => pick(self.rng, &patterns).into(),
+                    false => (0..4)
+                        .map(|_| pick(self.rng, &["%", "%", "_", "re", "E", "é", "d", "1"]))
+                        .collect::<String>(),
+                };
+                let (change, like) = pick(
+                    self.rng,
+                    &[("", "LIKE"), ("", "LIKE"), ("", "ILIKE"), ("UPPER", "LIKE"), ("LOWER", "LIKE")],
+                );
+                format!("{change}({}) {not}{like} '{pattern}'", self.name(&[Kind::Text]))
             }
             6 => format!("{name} {operator} {}", self.name(&[column.kind])),
             7 => format!("{} {operator} {}", self.derived(), pick(self.rng, &[0, 1, 3, 11])),

@@ -45,6 +45,7 @@ use self::{
 pub use self::{
     bind::{CatalogFunction, PgType, Type, array_elements, array_text, data_type},
     error::error_of,
+    functions::arithmetic::{Rounding, rounding_of},
     logical::VirtualRows,
     run::key_filter_of,
     scalar::{Scalar, scalar},

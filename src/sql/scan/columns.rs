@@ -68,9 +68,13 @@ impl Stored<'_> {
         })
     }
 
+    pub fn ordinal_bounds(self) -> Option<(i64, i64)> {
+        self.bounds.or_else(|| self.bounds())
+    }
+
     /// The lanes whose ordinals are in a range, if the encoded values can tell.
     pub fn within(self, range: &Limits, rows: Rows) -> Option<Mask> {
-        let (min, max) = self.bounds.or_else(|| self.bounds())?;
+        let (min, max) = self.ordinal_bounds()?;
         let (low, high) = (min.max(*range.start()), max.min(*range.end()));
         match self.chunk.values() {
             _ if low > high || (low, high) == (min, max) => Some(Mask::filled(rows.len(), low <= high)),

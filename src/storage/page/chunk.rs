@@ -91,6 +91,11 @@ impl<'a> Strings<'a> {
         self.offsets
     }
 
+    /// Strings of the same lengths, in other bytes.
+    pub fn with_bytes(self, bytes: &'a [u8]) -> Self {
+        Self { bytes, ..self }
+    }
+
     pub fn count(&self) -> usize {
         self.offsets.len() - 1
     }

@@ -10,7 +10,10 @@ use arrow::{
     datatypes::{ArrowNativeTypeOp, ArrowPrimitiveType, Decimal128Type, Float32Type, Float64Type, i256},
     error::ArrowError,
 };
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::{
+    logical_expr::{Expr, Operator},
+    physical_expr::ScalarFunctionExpr,
+};
 
 use super::Native;
 use crate::query::error::{Failure, Result};
@@ -56,6 +59,13 @@ pub fn call(operator: Operator, left: Expr, right: Expr, result: DataType, round
         })
     };
     Native::new(name, result.arrow(), kernel).with_detail(format!("{rounding:?}")).call(vec![left, right])
+}
+
+/// How a call that `call` made rounds.
+pub fn rounding_of(call: &ScalarFunctionExpr) -> Option<Rounding> {
+    let function: &Native = call.fun().inner().downcast_ref()?;
+    let all = [Rounding::TiesAway, Rounding::TiesToEven, Rounding::TowardZero];
+    all.into_iter().find(|rounding| format!("{rounding:?}") == function.detail)
 }
 
 pub fn overflow(operation: impl std::fmt::Display, result: DataType) -> Failure {

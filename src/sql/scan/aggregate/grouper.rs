@@ -16,6 +16,7 @@ pub struct Grouper {
     program: Program,
     aggregation: Aggregation,
     expected_rows: u64,
+    added_rows: u64,
 }
 
 impl Grouper {
@@ -28,13 +29,15 @@ impl Grouper {
     ) -> Option<Self> {
         let mut program = Program::new(schema);
         let aggregation = Aggregation::new(&mut program, keys, calls)?;
-        Some(Self { program, aggregation, expected_rows })
+        Some(Self { program, aggregation, expected_rows, added_rows: 0 })
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.added_rows += batch.num_rows() as u64;
+        let expected_rows = self.expected_rows.max(self.added_rows);
         (0..batch.num_rows()).step_by(PAGE_ROWS).try_for_each(|start| {
             let part = batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start));
-            self.aggregation.add(&self.program, &mut Selection::of_batch(&part), self.expected_rows)
+            self.aggregation.add(&self.program, &mut Selection::of_batch(&part), expected_rows)
         })
     }
 

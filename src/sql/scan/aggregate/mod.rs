@@ -30,7 +30,7 @@ use super::selection::Selection;
 use super::vector::{Class, Data, Integers, Vector, scale};
 
 /// Slots for this many groups for each row still beat a hash table.
-const SLOTS_PER_ROW: u64 = 4;
+const SLOTS_PER_ROW: u64 = 10;
 /// Slots may take this share of an AMP's memory, and this much at most.
 const SLOTS_SHARE: u64 = 16;
 const MOST_SLOT_BYTES: u64 = 192 << 20;
@@ -146,15 +146,19 @@ impl Aggregation {
 
     /// The keys, then the arguments.
     fn evaluate(&mut self, program: &Program, selection: &mut Selection) -> Result<Vec<Vector>> {
-        let keys = self.keys.iter().map(|&key| (key, true));
+        let needless = |id, totals: &Totals| {
+            let bounds = || {
+                selection.stored(program.as_column(id).filter(|_| self.keys.is_empty())?)?.ordinal_bounds()
+            };
+            totals.stand_in(bounds)
+        };
         let arguments =
-            self.arguments.iter().zip(&self.totals).map(|(&id, totals)| (id, totals.wants_values()));
-        let nodes = keys.chain(arguments);
-        let native = |(id, wants_values), selection: &Selection| {
-            if wants_values {
-                return program.evaluate(id, selection);
-            }
-            let data = Data::Integers(Integers::constant(selection.len(), 0));
+            self.arguments.iter().zip(&self.totals).map(|(&id, totals)| (id, needless(id, totals)));
+        let nodes: Vec<_> = self.keys.iter().map(|&key| (key, None)).chain(arguments).collect();
+        let nodes = nodes.iter().copied();
+        let native = |(id, stand_in), selection: &Selection| {
+            let Some(value) = stand_in else { return program.evaluate(id, selection) };
+            let data = Data::Integers(Integers::constant(selection.len(), value));
             Some(Vector { data, valid: program.validity(id, selection)? })
         };
         if !self.interpreted
@@ -164,7 +168,7 @@ impl Aggregation {
         }
         selection.compact();
         self.interpreted = false;
-        let either = |node: (NodeId, bool)| {
+        let either = |node: (NodeId, Option<i64>)| {
             native(node, selection).map(Ok).unwrap_or_else(|| {
                 self.interpreted = true;
                 program.interpret(node.0, selection)

@@ -45,7 +45,7 @@ impl Store for Incoming<'_> {
                 .zip(&self.keys)
                 .all(|(&word, key)| word == key[row]),
         };
-        same_words && self.nulls.get(number).unwrap_or(&0) == self.key_nulls.get(row).unwrap_or(&0)
+        same_words & (self.nulls.get(number).unwrap_or(&0) == self.key_nulls.get(row).unwrap_or(&0))
     }
 
     #[inline(always)]

@@ -54,8 +54,21 @@ impl Totals {
         }
     }
 
-    pub fn wants_values(&self) -> bool {
-        self.wants_sum || self.wants_min || self.wants_max
+    /// A constant that would do as well as a page's values, so that they need not be decoded. `bounds` are
+    /// the page's, and are given only if all rows are in one group.
+    pub fn stand_in(&self, bounds: impl FnOnce() -> Option<(i64, i64)>) -> Option<i64> {
+        match (self.wants_sum, self.wants_min || self.wants_max) {
+            (true, _) => None,
+            (false, false) => Some(0),
+            (false, true) => {
+                let (least, greatest) = bounds()?;
+                let stands = |wanted: bool, best: &[i64], bound| {
+                    !wanted || best.get(1).is_some_and(|&best| best <= bound)
+                };
+                (stands(self.wants_min, &self.min, least) && stands(self.wants_max, &self.max, !greatest))
+                    .then_some(least)
+            }
+        }
     }
 
     pub fn emptied(&self) -> Self {

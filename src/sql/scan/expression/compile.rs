@@ -14,8 +14,10 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
+use super::functions::Unary;
+use super::pattern::Case;
 use super::{Expression, Lookup, Node, NodeId, Operation, Pattern, Program, interpret};
-use crate::query::key_filter_of;
+use crate::query::{Rounding, key_filter_of, rounding_of};
 use crate::scan::error_of;
 use crate::scan::vector::{Class, Data, Limits, Vector, limits, scale};
 
@@ -40,6 +42,9 @@ impl Program {
         let (mut operation, mut lookup) = (None, None);
         if let Some(column) = expression.downcast_ref::<Column>() {
             operation = Some(Operation::Column(column.index()));
+        } else if let Some(literal) = expression.downcast_ref::<Literal>() {
+            operation =
+                Some(Operation::Constant(Vector::from_array(&literal.value().to_array().map_err(error_of)?)));
         } else if !volatile && columns.is_empty() {
             // If it fails, the error is for the rows that reach it.
             let value = interpret(expression, &self.schema, [], 1).ok();
@@ -90,22 +95,50 @@ impl Program {
         } else if key_filter_of(expression).is_some() {
             Some(Operation::Joins { input: self.child(expression.children()[0])?, test: expression.clone() })
         } else if let Some(like) = expression.downcast_ref::<LikeExpr>() {
-            let (input, pattern) = (self.child(like.expr())?, self.child(like.pattern())?);
-            let pattern =
-                Pattern::like(self.text(pattern)?, like.negated()).filter(|_| !like.case_insensitive())?;
-            Some(Operation::Matches { column: self.as_column(input)?, pattern: Box::new(pattern) })
+            let ((column, case), pattern) = (text_column(like.expr())?, self.child(like.pattern())?);
+            let pattern = match (case, self.text(pattern)?, like.case_insensitive()) {
+                (Case::Folded, ..) => None,
+                (_, text, false) => Pattern::like(text, case, like.negated()),
+                (_, text, true) => Pattern::like(&text.to_ascii_uppercase(), Case::Upper, like.negated())
+                    .filter(|_| text.is_ascii()),
+            };
+            Some(Operation::Matches { column, pattern: Box::new(pattern?) })
         } else {
             self.case(expression.downcast_ref::<CaseExpr>()?, result)
         }
     }
 
     fn call(&mut self, call: &ScalarFunctionExpr, result: &DataType) -> Option<Operation> {
+        let operator = match call.name() {
+            "checked_add" => Some(Operator::Plus),
+            "checked_subtract" => Some(Operator::Minus),
+            "checked_multiply" => Some(Operator::Multiply),
+            "checked_divide" => Some(Operator::Divide),
+            "checked_modulo" => Some(Operator::Modulo),
+            _ => None,
+        };
+        let function = match call.name() {
+            "abs" => Some(Unary::Abs),
+            "floor" => Some(Unary::Floor),
+            "ceil" => Some(Unary::Ceil),
+            "sqrt" if result == &DataType::Float64 => Some(Unary::Sqrt),
+            _ => None,
+        };
+        let mut of_result_type = |input| self.child(input).filter(|&input| self.data_type(input) == result);
         match (call.name(), call.args()) {
-            ("checked_add", [a, b]) => self.binary(Operator::Plus, a, b, result),
-            ("checked_subtract", [a, b]) => self.binary(Operator::Minus, a, b, result),
-            ("checked_multiply", [a, b]) => self.binary(Operator::Multiply, a, b, result),
-            ("checked_divide", [a, b]) => self.binary(Operator::Divide, a, b, result),
-            ("checked_modulo", [a, b]) => self.binary(Operator::Modulo, a, b, result),
+            (_, [input]) if function.is_some() => Some(Operation::Unary {
+                function: function?,
+                input: of_result_type(input)?,
+                limits: limits(result),
+            }),
+            (name @ ("least" | "greatest"), all) => {
+                let operands = all.iter().map(of_result_type).collect::<Option<_>>()?;
+                Some(Operation::Extreme { greatest: name == "greatest", operands })
+            }
+            (_, [a, b]) if operator.is_some() => {
+                let operands = [self.child(a)?, self.child(b)?];
+                self.arithmetic(operator?, rounding_of(call)?, operands, result)
+            }
             ("checked_cast", [value, ..]) if scale(result).is_some() => self.cast(value, result),
             _ => None,
         }
@@ -122,7 +155,7 @@ impl Program {
         let operands = [self.child(a)?, self.child(b)?];
         match operator {
             And | Or => Some(self.logic(operator == Or, operands)),
-            Plus | Minus | Multiply | Divide | Modulo => self.arithmetic(operator, operands, result),
+            Plus | Minus | Multiply => self.arithmetic(operator, Rounding::TowardZero, operands, result),
             Eq | NotEq | Lt | LtEq | Gt | GtEq => self.comparison(operator, operands),
             _ => None,
         }
@@ -137,21 +170,28 @@ impl Program {
         }
     }
 
-    fn arithmetic(&self, operator: Operator, operands: [NodeId; 2], result: &DataType) -> Option<Operation> {
+    fn arithmetic(
+        &self,
+        operator: Operator,
+        rounding: Rounding,
+        operands: [NodeId; 2],
+        result: &DataType,
+    ) -> Option<Operation> {
         let types = operands.map(|id| self.data_type(id));
         if result.is_floating() && types == [result; 2] && operator != Operator::Modulo {
             return Some(Operation::Float { operator, operands, real: result == &DataType::Float32 });
         }
         let (a, b, wanted) = (scale(types[0])?, scale(types[1])?, scale(result)?);
         let shifts = match operator {
-            Operator::Plus | Operator::Minus => [wanted.checked_sub(a)?, wanted.checked_sub(b)?],
             Operator::Multiply => [wanted.checked_sub(a + b)?, 0],
-            _ if result.is_integer() && types.iter().all(|operand| operand.is_integer()) => [0, 0],
-            _ => return None,
+            Operator::Divide => [(wanted + b).checked_sub(a)?, 0],
+            _ => [wanted.checked_sub(a)?, wanted.checked_sub(b)?],
         };
         let operands =
             [(operands[0], 10i64.checked_pow(shifts[0])?), (operands[1], 10i64.checked_pow(shifts[1])?)];
-        Some(Operation::Exact { operator, operands, limits: limits(result)? })
+        let rounding =
+            if result.is_integer() || operator == Operator::Modulo { Rounding::TowardZero } else { rounding };
+        Some(Operation::Exact { operator, rounding, operands, limits: limits(result)? })
     }
 
     fn comparison(&self, operator: Operator, [a, b]: [NodeId; 2]) -> Option<Operation> {
@@ -162,8 +202,9 @@ impl Program {
             return self.comparison(operator.swap()?, [b, a]);
         }
         if let (Some(text), Operator::Eq | Operator::NotEq) = (self.text(b), operator) {
-            let pattern = Box::new(Pattern::equal(text, operator == Operator::NotEq));
-            return Some(Operation::Matches { column: self.as_column(a)?, pattern });
+            let (column, case) = text_column(self.expression(a))?;
+            let pattern = Box::new(Pattern::equal(text, case, operator == Operator::NotEq));
+            return Some(Operation::Matches { column, pattern });
         }
         Some(match self.ordinal(b).and_then(|value| range(operator, value)) {
             Some(range) => Operation::Within { input: a, range },
@@ -239,6 +280,18 @@ impl Program {
         let Data::Coded { words, .. } = &self.constant(id)?.data else { return None };
         Some(words.as_string_opt::<i32>()?.value(0))
     }
+}
+
+/// The column that some text is, and how its case was changed.
+fn text_column(expression: &Expression) -> Option<(usize, Case)> {
+    let (input, case) =
+        match expression.downcast_ref::<ScalarFunctionExpr>().map(|call| (call.name(), call.args())) {
+            Some(("upper" | "capitals", [input])) => (input, Case::Upper),
+            Some(("lower", [input])) => (input, Case::Lower),
+            Some(("not_casespecific", [input])) => (input, Case::Folded),
+            _ => (expression, Case::Kept),
+        };
+    Some((input.downcast_ref::<Column>()?.index(), case))
 }
 
 /// How many microseconds of its timestamp column an expression cannot tell apart, or else 1.

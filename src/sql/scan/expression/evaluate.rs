@@ -2,14 +2,13 @@
 
 use datafusion::logical_expr::Operator;
 
+use super::functions::{self, exact, inexact, to_floats};
 use super::{NodeId, Operation, Program};
 use crate::query::key_filter_of;
 use crate::scan::selection::Selection;
-use crate::scan::vector::kernels::{fold, map, zip};
+use crate::scan::vector::kernels::map;
 use crate::scan::vector::mask::byte;
-use crate::scan::vector::{
-    ANY, Buffer, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen,
-};
+use crate::scan::vector::{ANY, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen};
 
 impl Program {
     /// The node's value in each of the selection's lanes, or `None` if it is left to DataFusion.
@@ -44,13 +43,13 @@ impl Program {
         match operation {
             Operation::Column(column) => selection.vector(*column),
             Operation::Constant(value) => Some(value.repeat(selection.len())),
-            Operation::Exact { operator, operands: [(a, a_factor), (b, b_factor)], limits } => {
+            Operation::Exact { operator, rounding, operands: [(a, a_factor), (b, b_factor)], limits } => {
                 binary(a, b, &|a, b, _| {
                     let (a, b) = (
                         a.integers()?.linear(*a_factor, 0, &ANY)?,
                         b.integers()?.linear(*b_factor, 0, &ANY)?,
                     );
-                    exact(*operator, &a, &b, limits).map(Data::Integers)
+                    exact(*operator, *rounding, &a, &b, limits).map(Data::Integers)
                 })
             }
             Operation::Float { operator, real, operands: [a, b] } => binary(a, b, &|a, b, valid| {
@@ -59,13 +58,21 @@ impl Program {
             Operation::Rescale { input, factor, limits } => {
                 unary(input, &|input| input.integers()?.linear(*factor, 0, limits).map(Data::Integers))
             }
-            &Operation::ToFloat { ref input, divisor } => unary(input, &|input| {
-                let integers =
-                    input.integers().filter(|integers| integers.magnitude() < 1 << f64::MANTISSA_DIGITS)?;
-                Some(Data::Floats(
-                    for_lanes!(integers, |values| map(&values, move |v| widen(v) as f64 / divisor))
-                ))
-            }),
+            Operation::ToFloat { input, divisor } => {
+                unary(input, &|input| to_floats(input.integers()?, *divisor).map(Data::Floats))
+            }
+            Operation::Unary { function, input, limits } => {
+                unary(input, &|input| functions::unary(*function, &input.data, limits.as_ref()))
+            }
+            Operation::Extreme { greatest, operands } => {
+                let operator = if *greatest { Operator::Gt } else { Operator::Lt };
+                let mut all = operands.iter().map(|id| get(id).filter(|vector| vector.valid.is_none()));
+                let first = all.next()??;
+                all.try_fold(first, |best, next| {
+                    let next = next?;
+                    next.select(&compare(operator, next.integers()?, best.integers()?), &best)
+                })
+            }
             Operation::Same(input) => get(input),
             Operation::Within { input, range } => self
                 .test_stored(*input, range, selection)
@@ -110,41 +117,6 @@ impl Program {
         let within = selection.stored(column)?.within(range, selection.rows())?;
         Some(Vector::booleans(within, selection.validity(column)))
     }
-}
-
-fn exact(operator: Operator, a: &Integers, b: &Integers, limits: &Limits) -> Option<Integers> {
-    let divisor = b.as_constant().filter(|&divisor| divisor > 0);
-    match operator {
-        Operator::Plus => a.add(b, limits),
-        Operator::Minus => a.subtract(b, limits),
-        Operator::Multiply => a.multiply(b, limits),
-        Operator::Divide => a.divide(divisor?).linear(1, 0, limits),
-        _ => a.remainder(divisor?).linear(1, 0, limits),
-    }
-}
-
-/// Declines unless every result is finite: overflow and division by zero are errors.
-fn inexact(
-    operator: Operator,
-    real: bool,
-    a: &[f64],
-    b: &[f64],
-    valid: Option<&Mask>,
-) -> Option<Buffer<f64>> {
-    let mut results = match operator {
-        Operator::Plus => zip(a, b, |a, b| a + b),
-        Operator::Minus => zip(a, b, |a, b| a - b),
-        Operator::Multiply => zip(a, b, |a, b| a * b),
-        _ => zip(a, b, |a, b| a / b),
-    };
-    if let (Some(valid), Operator::Divide) = (valid, operator) {
-        results = zip(&results, valid, |result, set| if set != 0 { result } else { 0.0 });
-    }
-    if real {
-        results = map(&results, |result| f64::from(result as f32));
-    }
-    let largest = fold(&results, 0, |largest: u64, result| largest.max(result.abs().to_bits()));
-    f64::from_bits(largest).is_finite().then_some(results)
 }
 
 fn within(input: &Vector, range: &Limits) -> Option<Mask> {

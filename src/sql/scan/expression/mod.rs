@@ -6,6 +6,8 @@
 
 mod compile;
 mod evaluate;
+mod functions;
+mod like;
 mod lookup;
 mod pattern;
 
@@ -18,11 +20,13 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 
+use self::functions::Unary;
 use self::lookup::Lookup;
 use self::pattern::Pattern;
 use super::error_of;
 use super::selection::Selection;
 use super::vector::{Limits, Vector};
+use crate::query::Rounding;
 
 pub type Expression = Arc<dyn PhysicalExpr>;
 
@@ -36,6 +40,7 @@ enum Operation {
     /// Exact arithmetic. Each operand is first multiplied by its power of ten.
     Exact {
         operator: Operator,
+        rounding: Rounding,
         operands: [(NodeId, i64); 2],
         limits: Limits,
     },
@@ -55,6 +60,16 @@ enum Operation {
         divisor: f64,
     },
     Same(NodeId),
+    Unary {
+        function: Unary,
+        input: NodeId,
+        limits: Option<Limits>,
+    },
+    /// LEAST or GREATEST of integers.
+    Extreme {
+        greatest: bool,
+        operands: Vec<NodeId>,
+    },
     /// Whether the input's ordinal is in the range.
     Within {
         input: NodeId,

@@ -1,14 +1,26 @@
-//! Text equality and LIKE with `%`, on a page's bytes where they lie.
+//! Text equality and LIKE, on a page's bytes where they lie.
 
 use ampdb_storage::{Strings, Values, prefetch};
 use memchr::memmem::Finder;
 
+use super::like::{self, Token};
 use crate::scan::selection::Selection;
 use crate::scan::vector::Mask;
+use crate::scan::vector::kernels::map;
 use crate::scan::vector::mask::SET;
 use crate::scan::vector::{Buffer, mask::byte};
 
 const PREFETCH_BYTES: usize = 2048;
+
+/// What is done to the text before it is matched. Only pages of ASCII are changed here.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Case {
+    Kept,
+    Upper,
+    Lower,
+    /// Capitals, without trailing blanks.
+    Folded,
+}
 
 /// Text that starts with `prefix`, ends with `suffix`, and has each of `middle` in order between them.
 pub struct Pattern {
@@ -16,6 +28,9 @@ pub struct Pattern {
     middle: Vec<Finder<'static>>,
     /// `None` if nothing may follow the prefix.
     suffix: Option<Literal>,
+    /// The whole pattern, if it has a `_`. The parts above then only find candidates.
+    tokens: Option<Vec<Token>>,
+    case: Case,
     negated: bool,
 }
 
@@ -27,8 +42,8 @@ struct Literal {
 }
 
 impl Literal {
-    fn new(text: &str) -> Self {
-        let head = u64::from_le_bytes(std::array::from_fn(|i| text.as_bytes().get(i).copied().unwrap_or(0)));
+    fn new(text: &[u8]) -> Self {
+        let head = u64::from_le_bytes(std::array::from_fn(|i| text.get(i).copied().unwrap_or(0)));
         Self { bytes: text.into(), head, head_mask: !u64::MAX.unbounded_shl(8 * text.len().min(8) as u32) }
     }
 
@@ -52,37 +67,56 @@ impl Literal {
 }
 
 impl Pattern {
-    pub fn equal(text: &str, negated: bool) -> Self {
-        Self { prefix: Literal::new(text), middle: Vec::new(), suffix: None, negated }
+    pub fn equal(text: &str, case: Case, negated: bool) -> Self {
+        let (prefix, suffix) =
+            (Literal::new(text.as_bytes()), (case == Case::Folded).then(|| Literal::new(&[])));
+        Self { prefix, middle: Vec::new(), suffix, tokens: None, case, negated }
     }
 
-    /// Returns `None` for a pattern with `_` or an escape.
-    pub fn like(pattern: &str, negated: bool) -> Option<Self> {
-        if pattern.contains(['_', '\\']) {
-            return None;
-        }
-        let mut pieces = pattern.split('%');
-        let (prefix, suffix) = (Literal::new(pieces.next()?), pieces.next_back().map(Literal::new));
+    pub fn like(pattern: &str, case: Case, negated: bool) -> Option<Self> {
+        let tokens = like::parse(pattern)?;
+        let mut pieces = like::pieces(&tokens).into_iter();
+        let (prefix, suffix) =
+            (Literal::new(&pieces.next()?), pieces.next_back().map(|last| Literal::new(&last)));
         let middle =
-            pieces.filter(|piece| !piece.is_empty()).map(|piece| Finder::new(piece).into_owned()).collect();
-        Some(Self { prefix, middle, suffix, negated })
+            pieces.filter(|piece| !piece.is_empty()).map(|piece| Finder::new(&piece).into_owned()).collect();
+        let tokens = tokens.contains(&Token::Character).then_some(tokens);
+        Some(Self { prefix, middle, suffix, tokens, case, negated })
     }
 
     pub fn apply(&self, column: usize, selection: &Selection) -> Option<Mask> {
-        let matches = match (selection.stored(column)?.chunk.values(), selection.rows().chosen) {
-            (Values::Strings(strings), Some(rows))
-                if rows.len() * 4 < selection.page_rows() || self.middle.is_empty() =>
-            {
+        let Values::Strings(strings) = selection.stored(column)?.chunk.values() else { return None };
+        let changed = match self.case {
+            Case::Kept => None,
+            _ if !strings.bytes().is_ascii() => return None,
+            Case::Lower => Some(map(strings.bytes(), |byte| byte.to_ascii_lowercase())),
+            Case::Upper | Case::Folded => Some(map(strings.bytes(), |byte| byte.to_ascii_uppercase())),
+        };
+        let strings = changed.as_ref().map_or(strings, |bytes| strings.with_bytes(bytes));
+        let matches = match selection.rows().chosen {
+            Some(rows) if rows.len() * 4 < selection.page_rows() => {
                 Mask::collect(rows.iter().map(|&row| self.matches(strings, row as usize)))
             }
-            (Values::Strings(strings), _) => selection.pick(self.match_all(strings, selection.page_rows())),
-            _ => return None,
+            _ => selection.pick(self.match_all(strings, selection.page_rows())),
         };
         Some(if self.negated { matches.not() } else { matches })
     }
 
     #[inline(always)]
     fn matches(&self, strings: Strings, row: usize) -> bool {
+        let text = strings.get(row);
+        match (&self.tokens, self.case) {
+            (Some(tokens), _) => like::matches(tokens, text),
+            (None, Case::Folded) => {
+                text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+                    == self.prefix.bytes
+            }
+            (None, _) => self.has_parts(strings, row),
+        }
+    }
+
+    #[inline(always)]
+    fn has_parts(&self, strings: Strings, row: usize) -> bool {
         let (bytes, offsets) = (strings.bytes(), strings.offsets());
         let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
         let after_prefix = start + self.prefix.bytes.len();
@@ -105,13 +139,15 @@ impl Pattern {
 
     fn match_all(&self, strings: Strings, rows: usize) -> Mask {
         let offsets = &strings.offsets()[..=rows];
-        let Some(longest) = self.middle.iter().max_by_key(|piece| piece.needle().len()) else {
+        let longest = self.middle.iter().max_by_key(|piece| piece.needle().len());
+        let Some(longest) = longest.filter(|piece| piece.needle().len() > self.prefix.bytes.len()) else {
             return self.match_ends(strings, offsets);
         };
 
         // One search through the whole page is far quicker than one for each short value.
         let bytes = &strings.bytes()[..offsets[rows] as usize];
-        let settles = self.middle.len() == 1
+        let settles = self.tokens.is_none()
+            && self.middle.len() == 1
             && self.prefix.bytes.is_empty()
             && self.suffix.iter().all(|s| s.bytes.is_empty());
         Self::marking(rows, |marks| {
@@ -128,7 +164,7 @@ impl Pattern {
         })
     }
 
-    /// For a pattern with no middle. One pass without branches leaves few rows to look at closely.
+    /// Goes by the prefix or the suffix. One pass without branches leaves few rows to look at closely.
     fn match_ends(&self, strings: Strings, offsets: &[u32]) -> Mask {
         let (bytes, rows) = (strings.bytes(), offsets.len() - 1);
         let (prefix, suffix) = (&self.prefix, self.suffix.as_ref().map_or(0, |suffix| suffix.bytes.len()));
