@@ -178,6 +178,7 @@ async fn distinct_text_is_compared_without_case_or_trailing_blanks() {
         format!("{}{}{}", ["Word", "wORD"][id as usize % 2], id / 4, ["", "", "  ", " x"][id as usize % 4])
     };
     numbers(&client, "word VARCHAR(20) NOT CASESPECIFIC", 4000, word).await;
+    run(&client, "SET mode = teradata").await;
     for (test, expected) in
         [("= 'word7'", "3"), ("<> 'word7 '", "3997"), ("LIKE 'word7_'", "20"), ("= 'wörd7'", "0")]
     {

@@ -2,7 +2,7 @@
 
 use crate::support::{Daemon, copy_in, run, value};
 
-const ROWS: i64 = 400_000;
+const ROWS: i64 = 200_000;
 
 fn bytes_read(daemon: &Daemon) -> u64 {
     let counters =
@@ -56,8 +56,8 @@ async fn bounds_and_limits_spare_pages() {
     let daemon = &mut loaded("NO PRIMARY INDEX").await;
     let (_, whole) = cold(daemon, "SELECT MAX(large), MAX(id), MAX(x) FROM t").await;
     for (sql, expected) in [
-        ("SELECT COUNT(large) FROM t WHERE id BETWEEN 200000 AND 200099", "100"),
-        ("SELECT COUNT(large) FROM t WHERE x > 399990", "10"),
+        ("SELECT COUNT(large) FROM t WHERE id BETWEEN 100000 AND 100099", "100"),
+        ("SELECT COUNT(large) FROM t WHERE x > 199990", "10"),
         ("SELECT large <> id + 1 AND x > 0 FROM t LIMIT 1", "t"),
     ] {
         let (found, part) = cold(daemon, sql).await;

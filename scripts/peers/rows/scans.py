@@ -110,7 +110,8 @@ def cold_scan(lab: Lab) -> Result:
             ampdb.restart("--memory", SMALL_MEMORY)
             before = ampdb.device_bytes("read")
             seconds = timed(lambda: answers.check(ampdb.name, sql, ampdb.query(sql), right))
-            return (ampdb.device_bytes("read") - before) / seconds
+            # Bytes that are read twice earn nothing.
+            return min(ampdb.device_bytes("read") - before, ampdb.disk_bytes(table.name)) / seconds
 
         rate, size = lab.median(once), show(ampdb.disk_bytes(table.name), "B")
     note = f"against the device's {show(lab.device.read_rate, 'B/s')}"
