@@ -191,6 +191,24 @@ async fn distinct_text_is_compared_without_case_or_trailing_blanks() {
 }
 
 #[tokio::test]
+async fn variances_keep_their_digits_far_from_zero() {
+    let daemon = Daemon::start();
+    let client = daemon.connect().await;
+    let line = |id| {
+        if id % 3 == 2 {
+            format!("{},", id % 3)
+        } else {
+            format!("{},{}", id % 3, 1_000_000_000 + id % 2 * 6)
+        }
+    };
+    numbers(&client, "k INTEGER, x FLOAT", 6000, line).await;
+    let results = "CAST(VAR_POP(x) AS DECIMAL(9,3)), CAST(STDDEV_SAMP(x) AS DECIMAL(9,3)), COUNT(x)";
+    let groups = rows(&client, &format!("SELECT {results} FROM t GROUP BY k ORDER BY k")).await;
+    assert_eq!(groups, ["9.000|3.001|2000", "9.000|3.001|2000", "NULL|NULL|0"]);
+    assert_eq!(value(&client, &format!("SELECT {results} FROM t WHERE k > 0")).await, groups[1]);
+}
+
+#[tokio::test]
 async fn groups_are_right_when_nearly_every_row_has_its_own() {
     let daemon = Daemon::with_amps(1);
     let client = daemon.connect().await;

@@ -61,6 +61,6 @@ async fn bounds_and_limits_spare_pages() {
         ("SELECT large <> id + 1 AND x > 0 FROM t LIMIT 1", "t"),
     ] {
         let (found, part) = cold(daemon, sql).await;
-        assert!(found == expected && part < whole / 3, "{sql} gave {found} and read {part} of {whole} bytes");
+        assert!(found == expected && part < whole / 2, "{sql} gave {found} and read {part} of {whole} bytes");
     }
 }

@@ -121,20 +121,26 @@ impl Aggregation {
         }))
     }
 
-    /// The calls as the scan knows them, if it knows them all. Each has one state, which is its result so far.
+    /// The calls' states as the scan knows them, if it knows them all. A call's only state is its result so far.
     pub fn for_scan(&self) -> Option<Vec<scan::Aggregate>> {
-        let each = self.calls.iter().map(|call| {
-            let function = match call.function.fun().name() {
-                "count" if !self.merges => scan::Function::Count,
-                "count" | "sum" | sum::NAME => scan::Function::Sum,
-                "min" => scan::Function::Min,
-                "max" => scan::Function::Max,
+        use scan::Function::*;
+        let mut types = self.states.fields()[self.keys.len()..].iter().map(|state| state.data_type().clone());
+        let mut states = Vec::new();
+        for call in &self.calls {
+            let plain = !self.merges && call.filter.is_none() && !call.function.is_distinct();
+            let functions: &[_] = match call.function.fun().name() {
+                "count" if !self.merges => &[Count],
+                "count" | "sum" | sum::NAME => &[Sum],
+                "min" => &[Min],
+                "max" => &[Max],
+                "var" | "var_pop" | "stddev" | "stddev_pop" if plain => &[Count, Mean, SquaredDeviations],
                 _ => return None,
             };
-            let result = call.function.field().data_type().clone();
-            Some(scan::Aggregate { function, argument: call.inputs[0].clone(), result })
-        });
-        each.collect()
+            for &function in functions {
+                states.push(scan::Aggregate { function, argument: call.inputs[0].clone(), result: types.next()? });
+            }
+        }
+        Some(states)
     }
 
     /// Makes each row a group of its own.
@@ -170,7 +176,7 @@ impl Groups {
             Table::Total(
                 calls.iter().map(|call| call.function.create_accumulator()).collect::<Result<_, _>>()?,
             )
-        } else if let Some(calls) = aggregation.for_scan()
+        } else if let Some(calls) = aggregation.for_scan().filter(|states| states.len() == calls.len())
             && let Some(fused) = scan::Grouper::new(input.clone(), keys, &calls, expected as u64)
         {
             Table::Fused(Box::new(fused))

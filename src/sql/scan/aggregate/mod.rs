@@ -1,4 +1,4 @@
-//! COUNT, SUM, MIN and MAX for each group, a page of rows at a time.
+//! COUNT, SUM, MIN, MAX and variances for each group, a page of rows at a time.
 
 mod entries;
 mod extremes;
@@ -6,7 +6,9 @@ mod grouper;
 mod groups;
 mod interner;
 mod keys;
+mod moments;
 mod partial;
+mod passes;
 mod records;
 mod slots;
 mod table;
@@ -41,6 +43,9 @@ pub enum Function {
     Sum,
     Min,
     Max,
+    /// With a count, these two are the state of a variance.
+    Mean,
+    SquaredDeviations,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +58,8 @@ pub struct Aggregate {
 impl Aggregate {
     fn is_covered(&self, argument: &DataType) -> bool {
         match self.function {
-            Function::Count => self.result == DataType::Int64,
+            Function::Count => matches!(self.result, DataType::Int64 | DataType::UInt64),
+            Function::Mean | Function::SquaredDeviations => argument == &DataType::Float64,
             Function::Sum if Class::of(argument) == Class::Float => self.result == DataType::Float64,
             Function::Sum => {
                 let exact = matches!(self.result, DataType::Int64 | DataType::Decimal128(..));

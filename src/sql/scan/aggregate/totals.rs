@@ -1,10 +1,10 @@
-//! COUNT, SUM, MIN and MAX of one argument, for every group.
+//! The aggregates of one argument, for every group.
 
 use std::sync::Arc;
 
 use ampdb_rows::{Code, Error, Result};
 use ampdb_storage::one_nan;
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type};
 
@@ -12,13 +12,12 @@ use super::Function;
 use super::entries::{Counts, Renumbering, picked, scatter, sized};
 use super::extremes::Extremes;
 use super::groups::{Assignment, Member};
+use super::moments::Moments;
+use super::passes::{least, sum_tagged};
 use crate::scan::error_of;
-use crate::scan::vector::kernels::{fold_zip, sum_floats, zip};
+use crate::scan::vector::kernels::{sum_floats, zip};
 use crate::scan::vector::mask::count_tag;
-use crate::scan::vector::{Data, Integers, Lanes, Mask, Vector, for_lanes, to_array, widen};
-
-/// Fewer rows than this between widenings, and 32-bit sums lose their lead.
-const SHORTEST_NARROW_RUN: u64 = 512;
+use crate::scan::vector::{Data, Integers, Mask, Vector, for_lanes, to_array, widen};
 
 /// Each array has an entry for every group number below some `end`, or is empty until needed.
 #[derive(Default)]
@@ -26,6 +25,7 @@ pub struct Totals {
     pub wants_sum: bool,
     pub wants_min: bool,
     pub wants_max: bool,
+    wants_moments: bool,
     nulls: Vec<i64>,
     /// An exact sum is `short + long`. Most need only `short`, which takes half the cache.
     short: Vec<i64>,
@@ -38,6 +38,7 @@ pub struct Totals {
     max: Vec<i64>,
     /// The minimum and the maximum of text.
     texts: [Extremes; 2],
+    moments: Vec<Moments>,
 }
 
 fn overflow() -> Error {
@@ -51,13 +52,14 @@ impl Totals {
             Function::Sum => self.wants_sum = true,
             Function::Min => self.wants_min = true,
             Function::Max => self.wants_max = true,
+            Function::Mean | Function::SquaredDeviations => self.wants_moments = true,
         }
     }
 
     /// A constant that would do as well as a page's values, so that they need not be decoded. `bounds` are
     /// the page's, and are given only if all rows are in one group.
     pub fn stand_in(&self, bounds: impl FnOnce() -> Option<(i64, i64)>) -> Option<i64> {
-        match (self.wants_sum, self.wants_min || self.wants_max) {
+        match (self.wants_sum || self.wants_moments, self.wants_min || self.wants_max) {
             (true, _) => None,
             (false, false) => Some(0),
             (false, true) => {
@@ -76,6 +78,7 @@ impl Totals {
             wants_sum: self.wants_sum,
             wants_min: self.wants_min,
             wants_max: self.wants_max,
+            wants_moments: self.wants_moments,
             ..Self::default()
         }
     }
@@ -83,12 +86,16 @@ impl Totals {
     pub fn bytes(&self) -> usize {
         let words = [&self.nulls, &self.short, &self.min, &self.max].map(Vec::capacity).iter().sum::<usize>();
         (words + self.floats.capacity() + 2 * self.long.capacity()) * size_of::<i64>()
+            + self.moments.capacity() * size_of::<Moments>()
             + self.texts.iter().map(Extremes::bytes).sum::<usize>()
     }
 
     /// About what each group will take.
     pub fn bytes_per_group(&self) -> usize {
-        (1 + usize::from(self.wants_sum) + usize::from(self.wants_min) + usize::from(self.wants_max))
+        (1 + usize::from(self.wants_sum)
+            + usize::from(self.wants_min)
+            + usize::from(self.wants_max)
+            + 3 * usize::from(self.wants_moments))
             * size_of::<i64>()
     }
 
@@ -99,6 +106,7 @@ impl Totals {
         renumbering.apply(&mut self.floats, 0.0);
         renumbering.apply(&mut self.min, i64::MAX);
         renumbering.apply(&mut self.max, i64::MAX);
+        renumbering.apply(&mut self.moments, Moments::default());
         self.texts.iter_mut().for_each(|texts| texts.renumber(renumbering));
     }
 
@@ -137,6 +145,14 @@ impl Totals {
                 }
                 Data::Booleans(_) => unreachable!("booleans are not summed"),
             }
+        }
+        if let Some(values) = vector.floats().filter(|_| self.wants_moments) {
+            scatter(
+                sized(&mut self.moments, end, Moments::default()),
+                &assignment.numbers(),
+                values,
+                Moments::add,
+            );
         }
         if let Data::Coded { codes, words } = &vector.data {
             for ((texts, wanted), greatest) in
@@ -232,7 +248,17 @@ impl Totals {
             let parts = picked(&self.long, numbers, 0).zip(picked(&self.short, numbers, 0));
             parts.map(|(long, short)| long.saturating_add(short.into()))
         };
+        let moments = |part: fn(Moments) -> f64| {
+            Arc::new(Float64Array::from_iter_values(
+                picked(&self.moments, numbers, Moments::default()).map(part),
+            )) as ArrayRef
+        };
         Ok(match (function, result) {
+            (Function::Mean, _) => moments(|moments| moments.mean),
+            (Function::SquaredDeviations, _) => moments(|moments| moments.squared_deviations),
+            (Function::Count, DataType::UInt64) => {
+                Arc::new(UInt64Array::from_iter_values(counts().map(|count| count as u64)))
+            }
             (Function::Count, _) => Arc::new(Int64Array::from_iter_values(counts())),
             (_, DataType::Utf8 | DataType::Binary) => {
                 self.texts[usize::from(function == Function::Max)].finish(result, numbers)?
@@ -258,69 +284,5 @@ impl Totals {
             }
             (Function::Sum, _) => return Err(overflow()),
         })
-    }
-}
-
-fn sum_tagged(values: &Integers, tags: &[u8], member: &Member) -> i128 {
-    if let Some(value) = values.as_constant() {
-        return i128::from(value) * member.rows as i128;
-    }
-    let tag = member.tag;
-    let chosen = move |value: i64, t: u8| if t == tag { value } else { 0 };
-    let narrow_run = i32::MAX as u64 / values.magnitude();
-    match values.lanes() {
-        Lanes::Narrow(lanes) if narrow_run >= SHORTEST_NARROW_RUN => {
-            let run = 1 << narrow_run.ilog2();
-            let add = move |sum: i32, value, t| sum.wrapping_add(if t == tag { value } else { 0 });
-            lanes
-                .chunks(run)
-                .zip(tags.chunks(run))
-                .map(|(lanes, tags)| i128::from(fold_zip(lanes, tags, 0, add)))
-                .sum()
-        }
-        Lanes::Narrow(lanes) => {
-            fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value.into(), t)).into()
-        }
-        Lanes::Wide(lanes) if values.magnitude() < i64::MAX as u64 / lanes.len() as u64 => {
-            fold_zip(&lanes, tags, 0, move |sum, value, t| sum + chosen(value, t)).into()
-        }
-        Lanes::Wide(lanes) => {
-            let (high, low) = fold_zip(&lanes, tags, (0, 0), move |(high, low), value, t| {
-                let value = chosen(value, t);
-                (high + (value >> 32), low + (value & 0xFFFF_FFFF))
-            });
-            (i128::from(high) << 32) + i128::from(low)
-        }
-    }
-}
-
-/// Lowers each group's entry to the least of its `value ^ flip`.
-fn least(entries: &mut [i64], values: &Integers, flip: i32, assignment: &Assignment) {
-    let wide_flip = i64::from(flip);
-    match assignment {
-        Assignment::Tagged { tags, members } => {
-            // Other rows stand in as `worst`. A constant there would stop the loop being vectorized.
-            let (a, b) = (values.min ^ wide_flip, values.max ^ wide_flip);
-            let (best, worst) = (a.min(b), a.max(b));
-            for &Member { tag, group, .. } in members.iter().filter(|member| member.rows > 0) {
-                if best >= entries[group] {
-                    continue;
-                }
-                entries[group] = entries[group].min(match values.lanes() {
-                    Lanes::Narrow(lanes) => {
-                        let lower = move |min: i32, value: i32, t| {
-                            min.min(if t == tag { value ^ flip } else { worst as i32 })
-                        };
-                        fold_zip(&lanes, tags, i32::MAX, lower).into()
-                    }
-                    Lanes::Wide(lanes) => fold_zip(&lanes, tags, i64::MAX, move |min, value, t| {
-                        min.min(if t == tag { value ^ wide_flip } else { worst })
-                    }),
-                });
-            }
-        }
-        Assignment::Numbered(numbers) => for_lanes!(values, |values| {
-            scatter(entries, numbers, &values, |min, value| *min = (*min).min(widen(value) ^ wide_flip))
-        }),
     }
 }
