@@ -100,6 +100,7 @@ codes! {
     StatementExists "42P05",
     NoSuchCursor "34000",
     CursorExists "42P03",
+    PortalDone "55000",
 
     // Resources
     Limit "54000",

@@ -31,6 +31,8 @@ use crate::clients::Clients;
 use crate::connection::Access;
 pub use crate::listener::Listener;
 pub use crate::net::Tls;
+#[doc(hidden)]
+pub use crate::{copy::fuzz::fuzz_copy, protocol::fuzz::fuzz_protocol};
 
 /// The first user, and the first database.
 const DBC: &str = "dbc";

@@ -20,6 +20,8 @@ mod users;
 mod write;
 
 pub use outcome::{Batches, Composite, Outcome, ResultColumn, Tag};
+#[doc(hidden)]
+pub use parser::fuzz::fuzz_sql;
 pub use parser::{CopyFormat, CopyOptions};
 pub use query::array_elements;
 pub use session::{CopyIn, Parsed, Prepared, Session, Status};

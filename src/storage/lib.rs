@@ -46,3 +46,5 @@ pub use signal::Signal;
 pub use store::{Prepared, Store};
 pub use table::{Draft, Found, Hold, Lookup, TableStore};
 pub use volume::{Tuning, Volume};
+#[doc(hidden)]
+pub use {log::fuzz::fuzz_log, page::fuzz::fuzz_page};

@@ -108,6 +108,17 @@ fn a_portal_gives_its_rows_in_parts() {
 }
 
 #[test]
+fn a_portal_ends_with_its_transaction() {
+    let (_daemon, mut raw) = with_table();
+    raw.query("BEGIN; INSERT INTO t (id) VALUES (1), (2)").replies();
+    raw.parse("", "SELECT id FROM t ORDER BY id").bind("p", "", &[]).execute("p", 1).sync().replies();
+    assert_eq!(raw.query("ROLLBACK; BEGIN").replies(), "C ROLLBACK, C BEGIN, Z T");
+    assert_eq!(raw.execute("p", 1).sync().replies(), "E 34000, Z E");
+    raw.query("ROLLBACK").replies();
+    assert_eq!(raw.call("put", &["1", "a"]).execute("", 0).sync().replies(), "2, C INSERT 0 1, E 55000, Z I");
+}
+
+#[test]
 fn statements_are_described_closed_and_deallocated() {
     let (_daemon, mut raw) = with_table();
     assert_eq!(raw.message(b'D', b"Sput\0").message(b'D', b"Sget\0").sync().replies(), "t, n, t, T, Z I");

@@ -187,7 +187,7 @@ impl Connection {
                 None
             }
             State::Done => {
-                return Err(Error::new(Code::NoSuchCursor, format!("portal {name:?} has already run")));
+                return Err(Error::new(Code::PortalDone, format!("portal {name:?} has already run")));
             }
         };
         if let Some(remainder) = remainder {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use ampdb_bynet::Priority;
 use ampdb_rows::{Result, Row};
-use ampdb_sql::{CopyIn, Outcome, Prepared, Tag};
+use ampdb_sql::{CopyIn, Outcome, Prepared, Status, Tag};
 
 use super::Connection;
 use crate::copy;
@@ -44,7 +44,12 @@ impl Connection {
         last: bool,
     ) -> Result<Option<Remainder>> {
         self.run_deferred(false).await?;
+        let in_block = self.session.status() != Status::Idle;
         let outcome = self.session.execute(&shape.prepared, values, last).await?;
+        // Another transaction may begin before the next ReadyForQuery.
+        if in_block && self.session.status() == Status::Idle {
+            self.portals.clear();
+        }
         self.respond(shape, outcome, row_limit, last).await
     }
 

@@ -56,7 +56,7 @@ fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     malformed("an Arrow message is invalid").with_source(cause)
 }
 
-fn read_metadata(bytes: &[u8]) -> Result<ipc::Message<'_>> {
+pub(super) fn read_metadata(bytes: &[u8]) -> Result<ipc::Message<'_>> {
     let message = ipc::root_as_message(bytes)
         .map_err(|cause| malformed(format!("an Arrow message is invalid: {cause}")))?;
     if message.bodyLength() as u64 > limits::ARROW_BODY_BYTES as u64 {
@@ -66,19 +66,19 @@ fn read_metadata(bytes: &[u8]) -> Result<ipc::Message<'_>> {
     Ok(message)
 }
 
-struct Decoder {
+pub(super) struct Decoder {
     columns: Vec<Name>,
     schema: Option<SchemaRef>,
     dictionaries: HashMap<i64, ArrayRef>,
 }
 
 impl Decoder {
-    fn new(columns: Vec<Name>) -> Decoder {
+    pub(super) fn new(columns: Vec<Name>) -> Decoder {
         Decoder { columns, schema: None, dictionaries: HashMap::new() }
     }
 
     /// Arrow validates every array: offsets, UTF-8, dictionary keys and NULL counts.
-    fn decode(&mut self, message: ipc::Message<'_>, body: &Buffer) -> Result<Option<RecordBatch>> {
+    pub(super) fn decode(&mut self, message: ipc::Message<'_>, body: &Buffer) -> Result<Option<RecordBatch>> {
         // Arrow's reader panics at some of the nonsense that metadata can hold.
         catch_unwind(AssertUnwindSafe(|| self.read(message, body)))
             .unwrap_or_else(|_| Err(malformed("an Arrow message's metadata is invalid")))

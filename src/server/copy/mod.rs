@@ -4,6 +4,7 @@ mod block;
 mod frames;
 mod from_arrow;
 mod from_rows;
+pub mod fuzz;
 mod parse;
 mod split;
 #[cfg(test)]

@@ -2,18 +2,17 @@
 //! mutation of it makes the parser panic.
 
 use ampdb_bynet::Simulation;
-use ampdb_rows::{Column, DataType, Name, Value};
+use ampdb_rows::{Column, DataType, Name, Row, Value};
 use ampdb_sql::{CopyFormat, CopyOptions, ResultColumn};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::fuzz::read_cut;
 use super::parse::Parser;
 use super::to_client::TextRows;
 use crate::protocol::Formats;
 use crate::protocol::rows::{RowWriter, write_tuple};
-
-type Rows = Vec<Vec<Option<String>>>;
 
 const AWKWARD: [&str; 14] =
     ["a", "é", "N", ".", "7", "\\", "\"", "'", ",", "\t", "\n", "\r", " ", "long enough to cross a block"];
@@ -29,23 +28,27 @@ fn any_options(random: &mut StdRng) -> CopyOptions {
     }
 }
 
-fn any_rows(random: &mut StdRng, width: usize, options: &CopyOptions) -> Rows {
+fn any_rows(random: &mut StdRng, width: usize, options: &CopyOptions) -> Vec<Row> {
     // The text format cannot tell an empty string from an empty NULL marker.
     let shortest = usize::from(options.format == CopyFormat::Text && options.null.is_empty());
     let count = random.random_range(0..30);
-    let mut value = || {
-        let length = random.random_bool(0.8).then(|| random.random_range(shortest..5))?;
-        Some((0..length).map(|_| *AWKWARD.choose(random).unwrap()).collect())
+    let mut row = || {
+        let mut row = Row::new();
+        for _ in 0..width {
+            let text: String =
+                (0..random.random_range(shortest..5)).map(|_| *AWKWARD.choose(random).unwrap()).collect();
+            row.push(if random.random_bool(0.8) { Value::Bytes(text.as_bytes()) } else { Value::Null });
+        }
+        row
     };
-    (0..count).map(|_| (0..width).map(|_| value()).collect()).collect()
+    (0..count).map(|_| row()).collect()
 }
 
-fn written(rows: &Rows, width: usize, options: &CopyOptions) -> Vec<u8> {
+fn written(rows: &[Row], width: usize, options: &CopyOptions) -> Vec<u8> {
     let columns = vec![ResultColumn::new("c", DataType::Text); width];
     let (mut writer, mut bytes) = (TextRows::new(&columns, options), Vec::new());
     for row in rows {
-        let values =
-            row.iter().map(|value| value.as_ref().map_or(Value::Null, |text| Value::Bytes(text.as_bytes())));
+        let values = row.values();
         if options.format == CopyFormat::Binary {
             write_tuple(values, &columns, &Formats::Binary, &mut bytes);
         } else {
@@ -61,22 +64,6 @@ fn parser(types: &[DataType], options: &CopyOptions) -> Parser {
     let columns: Vec<_> =
         (0..).zip(types).map(|(id, &data_type)| Column::new(id, Name::new("c"), data_type)).collect();
     Parser::new(options, &columns)
-}
-
-/// Parses two chunks, cut at the last row's end before `near`.
-async fn read(parser: &Parser, mut bytes: Vec<u8>, near: usize) -> ampdb_rows::Result<Rows> {
-    let cut = parser.last_row_end(&bytes[..near]).unwrap_or(0);
-    let (first, last) = bytes.split_at_mut(cut);
-    let mut rows = Rows::new();
-    for (chunk, is_last) in [(first, false), (last, true)] {
-        let arrays = parser.parse(chunk, !is_last, is_last).await.arrays?;
-        let value = |array, row| match Value::at(array, row) {
-            Value::Bytes(text) => Some(String::from_utf8_lossy(text).into_owned()),
-            _ => None,
-        };
-        rows.extend((0..arrays[0].len()).map(|row| arrays.iter().map(|array| value(array, row)).collect()));
-    }
-    Ok(rows)
 }
 
 /// The parser yields to an executor, so it needs a node to run on.
@@ -102,7 +89,7 @@ async fn round_trips() {
         let bytes = written(&rows, width, &options);
         let near = random.random_range(0..=bytes.len());
         assert_eq!(
-            read(&parser(&vec![DataType::Text; width], &options), bytes, near).await.unwrap(),
+            read_cut(&parser(&vec![DataType::Text; width], &options), bytes, near).await.unwrap(),
             rows,
             "{options:?}"
         );
@@ -132,7 +119,7 @@ async fn mutations() {
         // A chunk is cut off only when more data is known to follow.
         let near = random.random_range(0..bytes.len().max(1));
         let outcome =
-            async |near| read(&parser, bytes.clone(), near).await.map_err(|error| error.to_string());
+            async |near| read_cut(&parser, bytes.clone(), near).await.map_err(|error| error.to_string());
         assert_eq!(
             outcome(near).await,
             outcome(0).await,

@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod binary;
 pub mod frontend;
+pub mod fuzz;
 pub mod rows;
 pub mod scram;
 

@@ -8,6 +8,7 @@ mod ddl;
 mod dialect;
 mod dml;
 mod features;
+pub(crate) mod fuzz;
 pub(crate) mod shape;
 pub(crate) mod statement;
 mod table;

@@ -4,6 +4,7 @@
 //! changes no file metadata and cannot find the disk full.
 
 mod batch;
+pub(crate) mod fuzz;
 
 use std::{
     cell::{Cell, RefCell},

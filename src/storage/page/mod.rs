@@ -5,6 +5,7 @@ mod decode;
 mod encode;
 mod floats;
 mod matching;
+pub(crate) mod fuzz;
 mod packed;
 mod source;
 mod text;
