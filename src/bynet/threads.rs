@@ -25,8 +25,8 @@ use crate::{
 
 /// DataFusion and the parser recurse on deep expressions.
 const STACK_BYTES: usize = 32 << 20;
-/// How long a queue runs when nothing wakes a more urgent one.
-const TIME_SLICE: Duration = Duration::from_millis(2);
+/// How long a queue runs when no message comes. Sockets and files are looked at only between slices.
+const TIME_SLICE: Duration = Duration::from_micros(500);
 /// The slice of an AMP's first task, which must not run out before the watchdog can reach the AMP.
 const FIRST_SLICE: Duration = Duration::from_secs(3600);
 

@@ -13,7 +13,7 @@ pub const UTC: &str = "UTC";
 
 pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 0001-01-01 and 9999-12-31, in days since 1970.
-const FIRST_DAY: i128 = -719_162;
+pub(crate) const FIRST_DAY: i128 = -719_162;
 const LAST_DAY: i128 = 2_932_896;
 
 /// Lengths count characters for text and bytes for byte strings. Times carry their fractional digits.

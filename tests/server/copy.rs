@@ -13,9 +13,14 @@ const EVERY_VALUE: &str = "1,t,-128,32767,-9223372036854775808,1.5,-Infinity,-12
 
 pub async fn with_table() -> (Daemon, Client) {
     let daemon = Daemon::start();
+    let client = connect_with_table(&daemon).await;
+    (daemon, client)
+}
+
+pub async fn connect_with_table(daemon: &Daemon) -> Client {
     let client = daemon.connect().await;
     run(&client, "CREATE TABLE t (id INTEGER NOT NULL, note VARCHAR(20)) UNIQUE PRIMARY INDEX (id)").await;
-    (daemon, client)
+    client
 }
 
 /// The error's SQLSTATE and message, once it is clear that nothing was stored.

@@ -1,5 +1,6 @@
 //! COPY as Arrow IPC streams.
 
+use std::process::Stdio;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -12,8 +13,8 @@ use arrow::ipc::writer::StreamWriter;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::copy::{refusal, with_table};
-use crate::support::{Raw, copy_in, copy_out, rows, run, value};
+use super::copy::{connect_with_table, refusal, with_table};
+use crate::support::{Daemon, Raw, copy_in, copy_out, rows, run, value};
 
 const COPY: &str = "COPY t FROM STDIN (FORMAT arrow)";
 
@@ -104,7 +105,9 @@ async fn bad_batches_change_nothing() {
 
 #[tokio::test]
 async fn mutated_streams_load_whole_or_not_at_all() {
-    let (_daemon, client) = with_table().await;
+    // Arrow's reader panics at some of these, which the daemon catches but logs.
+    let daemon = Daemon::with_command(|command| command.stderr(Stdio::null()));
+    let client = connect_with_table(&daemon).await;
     let samples = [stream([ids(&[1, 2]), notes()]), stream([ids(&[1, 2]), dictionary()])];
     let mut random = StdRng::seed_from_u64(3);
     for round in 0..1500 {

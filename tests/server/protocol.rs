@@ -108,6 +108,20 @@ fn a_portal_gives_its_rows_in_parts() {
 }
 
 #[test]
+fn a_large_result_keeps_its_order_in_any_parts() {
+    let (_daemon, mut raw) = with_table();
+    // The later rows are so long that an AMP leaves some of each piece to the connection.
+    let long = "SELECT n, REPEAT('x', n / 6000 * 700) FROM GENERATE_SERIES(0, 9999) AS g(n) ORDER BY n";
+    raw.parse("", long).bind("", "", &[]).execute("", 1).execute("", 5000).execute("", 0).sync();
+    let rows = |rows: std::ops::Range<usize>| -> String {
+        rows.map(|n| format!("D {n}|{}, ", "x".repeat(n / 6000 * 700))).collect()
+    };
+    let expected =
+        format!("1, 2, {}s, {}s, {}C SELECT 4999, Z I", rows(0..1), rows(1..5001), rows(5001..10_000));
+    assert!(raw.replies() == expected);
+}
+
+#[test]
 fn a_portal_ends_with_its_transaction() {
     let (_daemon, mut raw) = with_table();
     raw.query("BEGIN; INSERT INTO t (id) VALUES (1), (2)").replies();

@@ -3,9 +3,11 @@
 
 use std::ops::Range;
 
-use chrono::NaiveDate;
-
-use crate::{ColumnBuilder, DataType, convert::POWERS_OF_TEN, data_type::MICROS_PER_DAY};
+use crate::{
+    ColumnBuilder, DataType,
+    convert::POWERS_OF_TEN,
+    data_type::{FIRST_DAY, MICROS_PER_DAY},
+};
 
 const ONES: u64 = u64::MAX / 255;
 
@@ -97,8 +99,15 @@ fn fraction(bytes: &[u8], end: usize, count: usize, scale: usize) -> Option<u64>
 fn date(text: &[u8; 10]) -> Option<i64> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
     let [century, _, year, _, month, _, day, _] = two_digit_numbers([a, b, c, d, e, f, g, h])?;
-    let year = i32::from(century) * 100 + i32::from(year);
-    Some(NaiveDate::from_ymd_opt(year, month.into(), day.into())?.to_epoch_days().into())
+    // chrono's dates also work out the weekday, which is slow.
+    const DAYS_BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let (years_before, day) = ((u32::from(century) * 100 + u32::from(year)).checked_sub(1)?, u32::from(day));
+    let leap = (if year == 0 { century } else { year }) % 4 == 0;
+    let &[first, next] = DAYS_BEFORE.get(usize::from(month).checked_sub(1)?..)?.first_chunk()?;
+    let days = years_before * 365 + years_before / 4 - years_before / 100 + years_before / 400;
+    (1..=next - first + u32::from(leap & (month == 2)))
+        .contains(&day)
+        .then(|| i64::from(days + first + u32::from(leap & (month > 2)) + day - 1) + FIRST_DAY as i64)
 }
 
 #[inline(always)]
@@ -177,6 +186,18 @@ mod tests {
                 }
             }
             assert!(taken > 2000, "{types:?} took only {taken}");
+        }
+    }
+
+    #[test]
+    fn dates_agree_with_chrono() {
+        for year in [1, 4, 100, 400, 1900, 1970, 2000, 2023, 2024, 9999] {
+            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
+                let text = format!("{year:04}-{month:02}-{day:02}");
+                let expected = chrono::NaiveDate::from_ymd_opt(year, month, day);
+                let found = date(text.as_bytes().try_into().unwrap());
+                assert_eq!(found, expected.map(|date| date.to_epoch_days().into()), "{text}");
+            }
         }
     }
 

@@ -197,11 +197,10 @@ impl Connection {
             self.wire.output.extend_from_slice(backend::EMPTY_QUERY);
         }
         while let Some(parsed) = statements.next() {
-            let shape = Shape { prepared: self.session.prepare(parsed, &[]).await?, formats: Formats::Text };
+            let shape = Shape { prepared: self.session.prepare_once(parsed)?, formats: Formats::Text };
             if !shape.prepared.params().is_empty() {
                 return Err(Error::new(Code::Syntax, "parameters need the extended query protocol"));
             }
-            shape.describe(&mut self.wire.output);
             if shape.prepared.is_batchable() {
                 self.defer(shape, Row::new()).await?;
             } else {

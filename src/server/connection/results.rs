@@ -10,7 +10,7 @@ use ampdb_sql::{CopyIn, Outcome, Prepared, Status, Tag};
 use super::Connection;
 use crate::copy;
 use crate::protocol::frontend::tag;
-use crate::protocol::rows::{DataRows, RowWriter};
+use crate::protocol::rows::{DataRows, data_row};
 use crate::protocol::{Formats, backend};
 use crate::stream::RowStream;
 
@@ -61,6 +61,10 @@ impl Connection {
         row_limit: usize,
         last: bool,
     ) -> Result<Option<Remainder>> {
+        // A simple query is described only now, since its table may have changed while it waited.
+        if !self.extended {
+            shape.describe(&mut self.wire.output);
+        }
         let remainder = match outcome {
             Outcome::Done(tag) => return self.complete(tag),
             Outcome::Rows { rows, tag } => Remainder::Rows(rows.into_iter(), tag),
@@ -93,12 +97,11 @@ impl Connection {
         remainder: Remainder,
         limit: usize,
     ) -> Result<Option<Remainder>> {
-        let mut writer =
-            DataRows { columns: shape.prepared.columns().unwrap_or_default(), formats: &shape.formats };
+        let columns = shape.prepared.columns().unwrap_or_default();
         match remainder {
             Remainder::Rows(mut rows, tag) => {
                 for row in rows.by_ref().take(limit) {
-                    writer.write_row(row.values(), &mut self.wire.output);
+                    data_row(row.values(), columns, &shape.formats, &mut self.wire.output);
                     if self.wire.output_is_full() {
                         self.wire.flush().await?;
                     }
@@ -107,7 +110,8 @@ impl Connection {
             }
             Remainder::Stream(mut stream) => {
                 self.lane.switch(Priority::Query).await;
-                let sent = stream.send(&mut self.wire, &mut writer, limit).await?;
+                let mut writer = DataRows { columns: columns.into(), formats: shape.formats.clone() };
+                let sent = Box::pin(stream.send(&mut self.wire, &mut writer, limit)).await?;
                 if sent == limit {
                     Ok(Some(Remainder::Stream(stream)))
                 } else {

@@ -16,7 +16,7 @@ pub fn fuzz_copy(bytes: &[u8]) {
         0 => CopyFormat::Text,
         1 => CopyFormat::Csv,
         2 => CopyFormat::Binary,
-        _ => return drop(arrow(data)),
+        _ => return arrow(data).unwrap_or_default(),
     };
     let (null, escape) = if form & 4 == 0 { ("", b'"') } else { ("\\N", b'\\') };
     let options =

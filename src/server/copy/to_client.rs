@@ -36,7 +36,7 @@ pub async fn send(
     let rows = match options.format {
         CopyFormat::Arrow => send_arrow(wire, columns, batches).await?,
         CopyFormat::Binary => {
-            let mut writer = BinaryRows { columns, header: tuples::HEADER };
+            let mut writer = BinaryRows { columns: columns.into(), header: tuples::HEADER };
             let rows = RowStream::new(batches).send(wire, &mut writer, usize::MAX).await?;
             backend::message(&mut wire.output, COPY_DATA, |out| {
                 out.extend([writer.header, tuples::TRAILER].concat())
@@ -46,9 +46,8 @@ pub async fn send(
         CopyFormat::Text | CopyFormat::Csv => {
             let mut writer = TextRows::new(columns, options);
             if options.header {
-                let names =
-                    columns.iter().map(|column| (Value::Bytes(column.name.as_bytes()), DataType::Text));
-                writer.write_line(names, &mut wire.output);
+                let names = columns.iter().map(|column| Value::Bytes(column.name.as_bytes()));
+                writer.write_line(names, true, &mut wire.output);
             }
             RowStream::new(batches).send(wire, &mut writer, usize::MAX).await?
         }
@@ -90,46 +89,60 @@ async fn send_buffers(wire: &mut Wire, buffers: &[Buffer]) -> Result<()> {
     Ok(())
 }
 
-struct BinaryRows<'a> {
-    columns: &'a [ResultColumn],
+#[derive(Clone)]
+struct BinaryRows {
+    columns: Arc<[ResultColumn]>,
     /// Drivers expect it in the first row's message. Empty once sent.
     header: &'static [u8],
 }
 
-impl RowWriter for BinaryRows<'_> {
+impl RowWriter for BinaryRows {
     fn columns(&self) -> &[ResultColumn] {
-        self.columns
+        &self.columns
     }
 
     fn write_row<'a>(&mut self, values: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
         backend::message(out, COPY_DATA, |out| {
             out.extend_from_slice(std::mem::take(&mut self.header));
-            write_tuple(values, self.columns, &Formats::Binary, out);
+            write_tuple(values, &self.columns, &Formats::Binary, out);
         });
     }
 }
 
-pub(super) struct TextRows<'a> {
-    columns: &'a [ResultColumn],
-    options: &'a CopyOptions,
+#[derive(Clone)]
+pub(super) struct TextRows {
+    columns: Arc<[ResultColumn]>,
+    options: CopyOptions,
     /// The bytes that call for a backslash, or in CSV for quotes.
     special: [bool; 256],
+    /// Whether the options let a number or a time be taken for anything else.
+    numbers_may_clash: bool,
     scratch: Vec<u8>,
 }
 
-impl<'a> TextRows<'a> {
-    pub(super) fn new(columns: &'a [ResultColumn], options: &'a CopyOptions) -> TextRows<'a> {
-        let special = std::array::from_fn(|byte| match (byte as u8, options.format) {
+impl TextRows {
+    pub(super) fn new(columns: &[ResultColumn], options: &CopyOptions) -> TextRows {
+        let special: [bool; 256] = std::array::from_fn(|byte| match (byte as u8, options.format) {
             (byte, _) if byte == options.delimiter => true,
             (byte, CopyFormat::Csv) => [options.quote, b'\n', b'\r'].contains(&byte),
             (byte, _) => byte == b'\\' || ESCAPES.iter().any(|pair| pair.1 == byte),
         });
-        TextRows { columns, options, special, scratch: Vec::new() }
+        let in_numbers = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.: ".contains(&byte);
+        let numbers_may_clash = (0..=u8::MAX).any(|byte| special[usize::from(byte)] && in_numbers(byte))
+            || !options.null.is_empty() && options.null.bytes().all(in_numbers);
+        TextRows {
+            columns: columns.into(),
+            options: options.clone(),
+            special,
+            numbers_may_clash,
+            scratch: Vec::new(),
+        }
     }
 
-    fn write_line<'v>(&mut self, values: impl Iterator<Item = (Value<'v>, DataType)>, out: &mut Vec<u8>) {
+    /// A header's values are all text, whatever the columns' types are.
+    fn write_line<'v>(&mut self, values: impl Iterator<Item = Value<'v>>, header: bool, out: &mut Vec<u8>) {
         backend::message(out, COPY_DATA, |out| {
-            for (index, (value, data_type)) in values.enumerate() {
+            for (index, value) in values.enumerate() {
                 if index > 0 {
                     out.push(self.options.delimiter);
                 }
@@ -137,8 +150,15 @@ impl<'a> TextRows<'a> {
                 if value.is_null() {
                     out.extend_from_slice(self.options.null.as_bytes());
                 } else {
-                    write_value(value, data_type, false, out);
-                    self.protect(out, start);
+                    write_value(
+                        value,
+                        if header { DataType::Text } else { self.columns[index].data_type },
+                        false,
+                        out,
+                    );
+                    if self.numbers_may_clash || matches!(value, Value::Bytes(_)) {
+                        self.protect(out, start);
+                    }
                 }
             }
             out.push(b'\n');
@@ -147,7 +167,7 @@ impl<'a> TextRows<'a> {
 
     /// Rewrites the value at the end of `out` if a reader would take it for anything else.
     fn protect(&mut self, out: &mut Vec<u8>, start: usize) {
-        let CopyOptions { quote, escape, .. } = *self.options;
+        let CopyOptions { quote, escape, .. } = self.options;
         let value = &out[start..];
         let like_null = value == self.options.null.as_bytes();
         let special = value.iter().fold(false, |any, &byte| any | self.special[usize::from(byte)]);
@@ -176,12 +196,12 @@ impl<'a> TextRows<'a> {
     }
 }
 
-impl RowWriter for TextRows<'_> {
+impl RowWriter for TextRows {
     fn columns(&self) -> &[ResultColumn] {
-        self.columns
+        &self.columns
     }
 
     fn write_row<'a>(&mut self, values: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
-        self.write_line(values.zip(self.columns.iter().map(|column| column.data_type)), out);
+        self.write_line(values, false, out);
     }
 }

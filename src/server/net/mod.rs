@@ -45,6 +45,16 @@ impl Wire {
         self.output.len() >= OUTPUT_BYTES
     }
 
+    /// Adds whole messages to the output. Many at once are sent from where they are.
+    pub async fn send(&mut self, messages: &[u8]) -> Result<()> {
+        if messages.len() < OUTPUT_BYTES / 2 {
+            self.output.extend_from_slice(messages);
+            return Ok(());
+        }
+        self.flush().await?;
+        self.link.write(messages).await
+    }
+
     pub async fn flush(&mut self) -> Result<()> {
         if !self.output.is_empty() {
             let sent = self.link.write(&self.output).await;

@@ -7,14 +7,14 @@ pub mod fuzz;
 pub mod rows;
 pub mod scram;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// Which of a list of values are in binary form. The rest are text.
 #[derive(Clone)]
 pub enum Formats {
     Text,
     Binary,
-    Each(Rc<[bool]>),
+    Each(Arc<[bool]>),
 }
 
 impl Formats {

@@ -1,6 +1,7 @@
 //! Rows on their way out, as DataRow messages.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ampdb_rows::{Code, DataType, Error, Result, Rounding, Slice, Value, postgres, text};
 use ampdb_sql::{Composite, ResultColumn, array_elements};
@@ -8,8 +9,8 @@ use arrow::array::RecordBatch;
 
 use super::{Formats, backend, binary};
 
-/// Makes one message of each row.
-pub trait RowWriter {
+/// Makes one message of each row, on any AMP.
+pub trait RowWriter: Clone + Send + 'static {
     fn columns(&self) -> &[ResultColumn];
 
     fn write_row<'a>(&mut self, values: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>);
@@ -43,20 +44,31 @@ pub trait RowWriter {
     }
 }
 
-pub struct DataRows<'a> {
-    pub columns: &'a [ResultColumn],
-    pub formats: &'a Formats,
+#[derive(Clone)]
+pub struct DataRows {
+    pub columns: Arc<[ResultColumn]>,
+    pub formats: Formats,
 }
 
-impl RowWriter for DataRows<'_> {
+impl RowWriter for DataRows {
     fn columns(&self) -> &[ResultColumn] {
-        self.columns
+        &self.columns
     }
 
     #[inline]
     fn write_row<'a>(&mut self, values: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
-        backend::message(out, b'D', |out| write_tuple(values, self.columns, self.formats, out));
+        data_row(values, &self.columns, &self.formats, out);
     }
+}
+
+#[inline]
+pub fn data_row<'a>(
+    values: impl Iterator<Item = Value<'a>>,
+    columns: &[ResultColumn],
+    formats: &Formats,
+    out: &mut Vec<u8>,
+) {
+    backend::message(out, b'D', |out| write_tuple(values, columns, formats, out));
 }
 
 /// A count, then each value after its length. Binary COPY has the same rows.
@@ -101,7 +113,7 @@ fn write_array(array: &[u8], element: DataType, out: &mut Vec<u8>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_value(value: Value<'_>, data_type: DataType, in_binary: bool, out: &mut Vec<u8>) {
     match in_binary {
         true => binary::write(value, data_type, out),
