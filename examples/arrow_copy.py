@@ -12,8 +12,7 @@ readings = pa.table({"sensor": [1, 2, 3], "celsius": [20.5, None, 19.0]})
 
 with psycopg.connect(sys.argv[1]) as connection, connection.cursor() as cursor:
     cursor.execute(
-        "CREATE TABLE readings (sensor INTEGER NOT NULL, celsius FLOAT)"
-        " UNIQUE PRIMARY INDEX (sensor)"
+        "CREATE TABLE readings (sensor INTEGER NOT NULL, celsius FLOAT) UNIQUE PRIMARY INDEX (sensor)"
     )
 
     stream = pa.BufferOutputStream()

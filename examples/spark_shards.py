@@ -39,8 +39,7 @@ def read(spark: SparkSession, url: str) -> DataFrame:
     """One Spark partition for each range of hash buckets."""
     step = BUCKETS // READERS_PER_DAEMON
     ranges = [
-        f"HASHBUCKET(HASHROW(id)) BETWEEN {first} AND {first + step - 1}"
-        for first in range(0, BUCKETS, step)
+        f"HASHBUCKET(HASHROW(id)) BETWEEN {first} AND {first + step - 1}" for first in range(0, BUCKETS, step)
     ]
     address, properties = jdbc(url)
     return spark.read.jdbc(address, "orders", predicates=ranges, properties=properties)

@@ -3,7 +3,8 @@
 # AMPDB names the binary, and TOOLS the directory in which clients are installed.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-ampdb=${AMPDB:-$root/target/release/ampdb}
+AMPDB=$(realpath "${AMPDB:-$root/target/release/ampdb}")
+export AMPDB
 tools=${TOOLS:-$root/target/clients}
 mkdir -p "$tools"
 scratch=$(mktemp -d "$tools/data.XXXXXX")
@@ -15,10 +16,19 @@ trap 'kill "${daemons[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 start_daemon() {
     local name=$scratch/${#daemons[@]} password=$RANDOM$RANDOM$RANDOM address
     mkfifo "$name.out"
-    AMPDB_PASSWORD=$password "$ampdb" serve --data "$name" --listen 127.0.0.1:0 --log warn "$@" >"$name.out" &
+    AMPDB_PASSWORD=$password "$AMPDB" serve --data "$name" --listen 127.0.0.1:0 --log warn "$@" >"$name.out" &
     daemons+=($!)
     read -r _ _ address <"$name.out"
     urls+=("postgres://dbc:$password@$address/dbc")
+}
+
+# Installs a Debian package unless the program that it is wanted for is there.
+install_program() {
+    command -v "$1" >/dev/null || { as_root apt-get update -qq && as_root apt-get install -qqy "$2"; }
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
 install_python_packages() {
@@ -28,7 +38,9 @@ install_python_packages() {
 
 # Unpacks Debian's JDBC driver without installing it, and exports JDBC_JAR.
 install_jdbc_driver() {
+    install_program javac default-jdk-headless
     if [ ! -d "$tools/jdbc" ]; then
+        apt-cache show libpostgresql-jdbc-java >/dev/null 2>&1 || as_root apt-get update -qq
         (cd "$scratch" && apt-get download -qq libpostgresql-jdbc-java)
         dpkg-deb --extract "$scratch"/libpostgresql-jdbc-java*.deb "$tools/jdbc"
     fi

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs pyspark and the JDBC driver, and runs examples/spark_shards.py against three fresh daemons.
-# Needs a release build, Java 17 or later, and apt.
+# Needs a release build and apt.
 set -euo pipefail
 # shellcheck source=scripts/daemon.sh
 source "$(dirname "$0")/daemon.sh"

@@ -13,8 +13,7 @@ ROWS = [(n, Decimal(n) / 4, dt.date(2020, 1, 1 + n % 28), f"n{n}") for n in rang
 
 async def exercise(connection: asyncpg.Connection) -> None:
     await connection.execute(
-        "CREATE TABLE sales"
-        " (id BIGINT PRIMARY KEY, amount DECIMAL(8,2), day DATE, note TEXT)"
+        "CREATE TABLE sales (id BIGINT PRIMARY KEY, amount DECIMAL(8,2), day DATE, note TEXT)"
     )
     await connection.executemany("INSERT INTO sales VALUES ($1,$2,$3,$4)", ROWS[:300])
     copied = await connection.copy_records_to_table("sales", records=ROWS[300:])

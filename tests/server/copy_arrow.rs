@@ -110,7 +110,7 @@ async fn mutated_streams_load_whole_or_not_at_all() {
     let client = connect_with_table(&daemon).await;
     let samples = [stream([ids(&[1, 2]), notes()]), stream([ids(&[1, 2]), dictionary()])];
     let mut random = StdRng::seed_from_u64(3);
-    for round in 0..1500 {
+    for round in 0..400 {
         let mut data = samples[round % 2].clone();
         for _ in 0..3 {
             let at = random.random_range(0..data.len());

@@ -1,7 +1,6 @@
-//! Passwords, TLS and the limits on connections.
+//! Passwords and the limits on connections. `tests/clients` has TLS, which needs openssl.
 
 use std::io::Read;
-use std::process::Command;
 
 use crate::support::{Daemon, PASSWORD, Raw, ampdb, scratch, value};
 
@@ -88,27 +87,4 @@ fn another_address_than_loopback_needs_tls() {
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("needs TLS"));
     assert!(!data.exists());
-}
-
-#[test]
-fn tls_is_verified_and_required_off_loopback() {
-    let directory = scratch();
-    let [certificate, key] =
-        ["cert.pem", "key.pem"].map(|name| format!("{}/{name}", directory.path().display()));
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1";
-    let made = Command::new("openssl")
-        .args(request.split(' '))
-        .args(["-out", &certificate, "-keyout", &key])
-        .output();
-    assert!(made.expect("openssl is installed").status.success());
-    let daemon =
-        Daemon::with_flags(&["--listen", "0.0.0.0:0", "--tls-cert", &certificate, "--tls-key", &key]);
-
-    let url = format!("{}?sslmode=verify-full&sslrootcert={certificate}", daemon.url());
-    let copy = "COPY (SELECT * FROM GENERATE_SERIES(1, 100000)) TO STDOUT";
-    let output = Command::new("psql").args(["-X", "-c", copy, &url]).output().expect("psql is installed");
-    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), 100_000, "{output:?}");
-    assert_eq!(Raw::open(&daemon).untagged(b"\0\x03\0\0user\0dbc\0\0").replies(), "E 28000, closed");
-    let mut early = Raw::open(&daemon);
-    assert_eq!(early.untagged(&80_877_103u32.to_be_bytes()).query("SELECT 1").replies(), "E 08P01, closed");
 }
