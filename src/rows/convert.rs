@@ -3,7 +3,10 @@
 use arrow::{
     array::{Array, ArrayRef, AsArray, make_array, new_null_array},
     compute::{CastOptions, cast_with_options},
-    datatypes::{DataType as Arrow, Int64Type, TimeUnit},
+    datatypes::{
+        DataType as Arrow, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
+        Int64Type, TimeUnit, i256,
+    },
 };
 
 use crate::{
@@ -253,6 +256,10 @@ fn plain(array: &ArrayRef, from: DataType, rounding: Rounding) -> Result<ArrayRe
         same if *same == from.arrow() => return Ok(array.clone()),
         Arrow::Dictionary(_, values) => return plain(&cast(array, values)?, from, rounding),
         Arrow::RunEndEncoded(_, values) => return plain(&cast(array, values.data_type())?, from, rounding),
+        Arrow::Decimal32(..) => return decimals::<Decimal32Type>(array, from, |int| Some(int.into())),
+        Arrow::Decimal64(..) => return decimals::<Decimal64Type>(array, from, |int| Some(int.into())),
+        Arrow::Decimal128(..) => return decimals::<Decimal128Type>(array, from, Some),
+        Arrow::Decimal256(..) => return decimals::<Decimal256Type>(array, from, i256::to_i128),
         Arrow::Date64 => (1, 86_400_000),
         Arrow::Timestamp(unit, _) | Arrow::Time32(unit) | Arrow::Time64(unit) => match unit {
             TimeUnit::Second => (1_000_000, 1),
@@ -275,6 +282,21 @@ fn plain(array: &ArrayRef, from: DataType, rounding: Rounding) -> Result<ArrayRe
     })?;
     let converted = make_array(converted.into_data());
     if from == DataType::Date { cast(&converted, &Arrow::Date32) } else { Ok(relabel(&converted, from)) }
+}
+
+/// Arrow's own casts trust a decimal to keep to its precision, and panic or wrap if it does not.
+fn decimals<T: DecimalType>(
+    array: &ArrayRef,
+    to: DataType,
+    widen: impl Fn(T::Native) -> Option<i128>,
+) -> Result<ArrayRef> {
+    let array = array.as_primitive::<T>();
+    let shift = i32::from(array.scale().min(0).unsigned_abs());
+    let converted = array.try_unary::<_, Decimal128Type, _>(|unscaled| {
+        let wide = widen(unscaled).and_then(|wide| rescale(wide, shift, Rounding::Refuse).ok());
+        wide.ok_or_else(|| Misfit::Range.error(&format!("{} value {unscaled:?}", array.data_type()), to))
+    })?;
+    Ok(make_array(converted.with_data_type(to.arrow()).into_data()))
 }
 
 /// The same buffers under another type of the same width.
@@ -352,7 +374,9 @@ mod tests {
     fn arrays_convert_wherever_no_value_is_lost() {
         let words: DictionaryArray<Int8Type> = [Some("ab "), None, Some("é")].into_iter().collect();
         let nanos = TimestampNanosecondArray::from(vec![1000]).with_timezone("+02:00");
+        let tens = Decimal32Array::from(vec![Some(-7), None]).with_precision_and_scale(2, -1).unwrap();
         for (result, expected) in [
+            (loaded(tens, MONEY), "-70.00|NULL"),
             (loaded(Int64Array::from(vec![Some(-128), None]), DataType::ByteInt), "-128|NULL"),
             (loaded(UInt64Array::from(vec![7]), DataType::Integer), "7"),
             (loaded(Float64Array::from(vec![0.1, 999.99]), MONEY), "0.10|999.99"),
@@ -373,7 +397,11 @@ mod tests {
     #[test]
     fn arrays_that_would_lose_something_are_refused() {
         let wide = Decimal128Array::from(vec![100_000]).with_precision_and_scale(5, 2).unwrap();
+        let widest = Decimal256Array::from(vec![i256::MAX]).with_precision_and_scale(5, 2).unwrap();
+        let tens = Decimal128Array::from(vec![i128::MIN]).with_precision_and_scale(5, -1).unwrap();
         for (result, expected) in [
+            (loaded(widest, MONEY), Code::NumericOverflow),
+            (loaded(tens, MONEY), Code::NumericOverflow),
             (loaded(Int64Array::from(vec![128]), DataType::ByteInt), Code::NumericOverflow),
             (loaded(Int64Array::from(vec![(1 << 53) + 1]), DataType::Float), Code::NumericOverflow),
             (loaded(Float64Array::from(vec![0.125]), MONEY), Code::NumericOverflow),

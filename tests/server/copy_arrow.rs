@@ -4,10 +4,10 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, DictionaryArray, Int32Array, Int64Array, RecordBatch, StringArray, StringViewArray,
-    StructArray,
+    ArrayRef, AsArray, Decimal256Array, DictionaryArray, Int32Array, Int64Array, RecordBatch, StringArray,
+    StringViewArray, StructArray,
 };
-use arrow::datatypes::{Int8Type, Int32Type};
+use arrow::datatypes::{Int8Type, Int32Type, i256};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use rand::rngs::StdRng;
@@ -83,9 +83,12 @@ async fn bad_batches_change_nothing() {
     let mut not_utf8 = good.clone();
     not_utf8[good.windows(5).position(|window| window == b"first").unwrap()] = 0xff;
     let nested: ArrayRef = Arc::new(StructArray::try_from(vec![notes()]).unwrap());
+    let past_its_precision: ArrayRef =
+        Arc::new(Decimal256Array::from(vec![i256::MAX; 2]).with_precision_and_scale(9, 0).unwrap());
     let cases = [
         (stream([ids(&[1, 1]), notes()]), "23505 2801: "),
         (stream([ids(&[1, 1 << 31]), notes()]), "22003 2616: "),
+        (stream([("id", past_its_precision), notes()]), "22003 2616: "),
         (stream([ids(&[1, 2])]), "22P04 the Arrow stream has 1 columns, and the COPY takes 2"),
         (stream([notes(), ids(&[1, 2])]), "22P04 the Arrow stream has the COPY's columns in another order"),
         (stream([ids(&[1, 2]), ("note", nested)]), "42804 column note: nested"),

@@ -3,7 +3,7 @@
 
 use ampdb_rows::{ColumnBuilder, DataType as T, Value};
 
-use super::{Chunk, Encoder, PAGE_ROWS, Pick, Selection, Sources};
+use super::{Chunk, Encoder, PAGE_ROWS, Part, Selection, Source};
 use crate::{cache::Block, disk::IoBuffer};
 
 const TYPES: [T; 7] = [
@@ -43,8 +43,9 @@ pub fn fuzz_page(bytes: &[u8]) {
         }
     }
 
-    let (mut encoder, picks) = (Encoder::default(), (0..rows as u32).map(|row| Pick { batch: 0, row }));
-    encoder.column(&Sources::new([&array].into_iter()), &picks.collect::<Vec<_>>());
+    let mut encoder = Encoder::default();
+    let parts = [Part { columns: vec![array], rows: (0..rows as u32).collect() }];
+    encoder.column(&Source::new(&parts, 0, &parts[0].rows), 0..rows);
     let (mut damaged, size) = (IoBuffer::concat(&[&encoder.out]), encoder.out.len());
     for &[from_end, byte] in lines[0].as_chunks().0 {
         damaged[size - 1 - usize::from(from_end) % size] = byte;
