@@ -31,3 +31,14 @@ async fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
     run(&client, &format!("UPDATE t SET note = '{}'", "x".repeat(5 << 20))).await;
     assert_eq!(value(&client, "SELECT CHARS(note) FROM t").await, (5 << 20).to_string());
 }
+
+#[tokio::test]
+async fn returning_more_than_fits_in_memory_changes_nothing() {
+    let daemon = Daemon::with_flags(&["--memory", "64M"]);
+    let client = daemon.connect().await;
+    run(&client, "CREATE TABLE t (n BIGINT, pad TEXT)").await;
+    let insert =
+        "INSERT INTO t SELECT n, REPEAT('x', 500) FROM generate_series(1, 100000) AS numbers (n) RETURNING *";
+    assert_eq!(*error(&client, insert).await.code(), SqlState::OUT_OF_MEMORY);
+    assert_eq!(value(&client, "SELECT COUNT(*) FROM t").await, "0");
+}

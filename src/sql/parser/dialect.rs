@@ -34,6 +34,8 @@ const OPERATORS: [(&str, BinaryOperator, Precedence); 9] = [
 const ORDERED_FUNCTIONS: [(&str, usize); 5] =
     [("CSUM", 1), ("MSUM", 2), ("MAVG", 2), ("MDIFF", 2), ("RANK", 0)];
 
+pub(super) const INTERVAL_UNITS: [&str; 6] = ["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
+
 pub(super) const CASE_RULES: [(&str, bool); 4] =
     [("CASESPECIFIC", true), ("CS", true), ("NOT CASESPECIFIC", false), ("NOT CS", false)];
 
@@ -101,6 +103,12 @@ impl Dialect for AmpDialect {
     fn get_next_precedence(&self, parser: &Parser) -> Option<Hook<u8>> {
         let precedence = match parser.peek_token_ref().token {
             Token::Comma | Token::RParen | Token::EOF => return Some(Ok(self.prec_unknown())),
+            // As an alias, the word would silently leave the difference in other units.
+            Token::Word(_)
+                if parser.get_current_token().token == Token::RParen && parser.at_any(&INTERVAL_UNITS) =>
+            {
+                return Some(parser.expected_ref("AS before this alias", parser.peek_token_ref()));
+            }
             Token::Mul if parser.at("* *") => Precedence::Caret,
             Token::LParen if at_attributes(parser, 0) || parser.at("( DATE )") => Precedence::DoubleColon,
             _ => match word_operator(parser) {

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::dialect::INTERVAL_UNITS;
 use super::words::is;
 
 const CLAUSES: [(&str, &str); 25] = [
@@ -33,10 +34,20 @@ const CLAUSES: [(&str, &str); 25] = [
     ("USING LATIN_TO_UNICODE", "TRANSLATE between character sets: all text is Unicode"),
 ];
 
+const QUALIFIER: &str =
+    "interval qualifiers; subtract without one, use MONTHS_BETWEEN, or put AS before an alias";
+
 /// The name of the first such clause among the statement's tokens.
 pub(super) fn lacking(parser: &Parser) -> Option<&'static str> {
     let token = |at: usize| &parser.token_at(at).token;
     let starts = |at: usize, phrase: &str| phrase.split(' ').zip(at..).all(|(word, at)| is(token(at), word));
     let mut places = (0..).take_while(|&at| *token(at) != Token::EOF);
-    places.find_map(|at| Some(CLAUSES.iter().find(|(phrase, _)| starts(at, phrase))?.1))
+    places.find_map(|at| {
+        let qualified = *token(at) == Token::RParen && INTERVAL_UNITS.iter().any(|unit| starts(at + 1, unit));
+        CLAUSES
+            .iter()
+            .find(|(phrase, _)| starts(at, phrase))
+            .map(|(_, name)| *name)
+            .or(qualified.then_some(QUALIFIER))
+    })
 }

@@ -105,6 +105,7 @@ pub(crate) enum CopyConflict {
 
 pub(crate) type Assignment = (Name, Expr);
 
+#[derive(Clone)]
 pub(crate) struct Change {
     pub with: Option<With>,
     pub table: ObjectName,

@@ -2,6 +2,7 @@
 
 mod bulk;
 pub(crate) mod explain;
+mod implicit;
 mod locks;
 
 use std::sync::Arc;
@@ -255,6 +256,8 @@ impl Planner<'_> {
     }
 
     fn change(&mut self, change: &Change) -> Result<Action> {
+        let joined = self.scope.teradata.then(|| implicit::joined(self.scope, change)).flatten();
+        let change = joined.as_ref().unwrap_or(change);
         let target = self.target(self.scope.table(&change.table)?)?;
         if let Some(mut by_key) = self.attempt(|binder| ChangeByKey::bind(binder, change, &target)) {
             by_key.returning = self.returning(&change.returning, &target.table, &change.alias)?;

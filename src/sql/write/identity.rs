@@ -50,9 +50,9 @@ impl Sequence {
     }
 
     /// `count` values that nobody else is given.
-    pub async fn take(&self, table: &Table, count: usize) -> Result<Vec<i128>> {
+    pub async fn take(&self, table: &Table, count: usize) -> Result<Vec<i64>> {
         let mut values = Vec::with_capacity(count);
-        let step = i128::from(self.identity.increment);
+        let spent = u128::from(self.identity.spent);
         while values.len() < count {
             let wanted = (count - values.len()) as u64;
             let (numbers, last_reservation) = RANGES.with_borrow_mut(|ranges| {
@@ -73,19 +73,34 @@ impl Sequence {
                     ranges.insert(table.id, (first..first + size, size));
                 });
             }
-            for number in numbers.map(|number| u128::from(number) + u128::from(self.identity.spent)) {
-                values.push(match number.checked_sub(self.first_cycle) {
-                    None => i128::from(self.identity.start) + number as i128 * step,
-                    Some(later) if self.identity.cycle => self.restart + (later % self.cycle) as i128 * step,
-                    Some(_) => {
-                        let (column, table) =
-                            (&table.columns[self.position].name, schema::shown(&table.name));
-                        let message = format!("identity column {column} of {table} has no numbers left");
-                        return Err(Error::new(Code::IdentityExhausted, message));
-                    }
-                });
+            let mut numbers = u128::from(numbers.start) + spent..u128::from(numbers.end) + spent;
+            while !numbers.is_empty() {
+                let (first, left) = self.locate(numbers.start).ok_or_else(|| self.exhausted(table))?;
+                let length = left.min(numbers.end - numbers.start);
+                // Every value is between the limits, though a product on the way to it need not be.
+                values.extend(
+                    (0..length as i64).map(|n| first.wrapping_add(n.wrapping_mul(self.identity.increment))),
+                );
+                numbers.start += length;
             }
         }
         Ok(values)
+    }
+
+    /// The value with this number, and how many its cycle has from there on.
+    fn locate(&self, number: u128) -> Option<(i64, u128)> {
+        let (origin, steps, length) = match number.checked_sub(self.first_cycle) {
+            None => (self.identity.start.into(), number, self.first_cycle),
+            Some(later) => self.identity.cycle.then(|| (self.restart, later % self.cycle, self.cycle))?,
+        };
+        Some(((origin + steps as i128 * i128::from(self.identity.increment)) as i64, length - steps))
+    }
+
+    fn exhausted(&self, table: &Table) -> Error {
+        let (column, table) = (&table.columns[self.position].name, schema::shown(&table.name));
+        Error::new(
+            Code::IdentityExhausted,
+            format!("identity column {column} of {table} has no numbers left"),
+        )
     }
 }

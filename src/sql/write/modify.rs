@@ -156,7 +156,7 @@ impl Run {
         let old = if changes { &output.columns()[1..=self.layout.old_columns] } else { &[] };
         let row_ids = if changes { row_ids(output.column(0)) } else { Vec::new() };
         if clause.effect == Effect::Delete {
-            self.keep(old, rows);
+            self.keep(old, rows)?;
             self.deleted.fetch_add(rows as u64, Relaxed);
             return writer.delete(&row_ids, old).await;
         }
@@ -168,7 +168,7 @@ impl Run {
         let new = target
             .complete(given, rows, Rounding::Nearest, clause.effect == Effect::Insert, self.now)
             .await?;
-        self.keep(new.columns(), rows);
+        self.keep(new.columns(), rows)?;
         match clause.effect {
             Effect::Update if self.layout.moves_rows(clause) => {
                 self.moved.fetch_add(rows as u64, Relaxed);
@@ -185,12 +185,16 @@ impl Run {
         }
     }
 
-    fn keep(&self, arrays: &[ArrayRef], rows: usize) {
+    fn keep(&self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
         if !self.layout.returning.is_empty() || self.layout.stepwise().is_some() {
             let rows: Vec<Row> =
                 (0..rows).map(|row| arrays.iter().map(|array| Value::at(array, row)).collect()).collect();
+            // Each is there twice for a while: as it is, and as it is stored or returned.
+            self.sink
+                .hold(rows.iter().map(|row| 2 * (size_of::<Row>() + row.as_bytes().len().max(64))).sum())?;
             self.kept.lock().extend(rows);
         }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ampdb_engine::{Conflict, Load, LoadCounts, LoadWriter, Transaction, Wait};
+use ampdb_engine::{Conflict, Load, LoadCounts, LoadWriter, Reservation, Transaction, Wait, memory};
 use ampdb_rows::{Result, Rounding, Value};
 use arrow::array::{ArrayRef, RecordBatch};
 use parking_lot::Mutex;
@@ -19,6 +19,8 @@ pub(crate) struct Sink {
     /// Entries to take out: the subtable's number and its key's columns. They go as points, because the
     /// engine's bulk path needs Row IDs.
     removals: Arc<Mutex<Vec<Removal>>>,
+    /// For what the statement holds until its end.
+    memory: Arc<Mutex<Reservation>>,
     skips_rows: bool,
 }
 
@@ -27,7 +29,17 @@ impl Sink {
     pub fn new(txn: &mut Transaction, target: &Arc<Target>, conflict: Conflict) -> Sink {
         let skips_rows = matches!(conflict, Conflict::SkipDuplicateRows);
         let loads = target.tables().map(|table| txn.load(table, conflict.clone())).collect();
-        Sink { target: target.clone(), loads, removals: Arc::default(), skips_rows }
+        Sink {
+            target: target.clone(),
+            loads,
+            removals: Arc::default(),
+            memory: Arc::new(Mutex::new(memory().nothing())),
+            skips_rows,
+        }
+    }
+
+    pub fn hold(&self, bytes: usize) -> Result<()> {
+        Ok(self.memory.lock().grow(bytes as u64)?)
     }
 
     pub fn writer(&self) -> SinkWriter {
@@ -81,7 +93,7 @@ impl SinkWriter {
 
     /// `old` may be empty if there is no subtable.
     pub async fn delete(&mut self, row_ids: &[u64], old: &[ArrayRef]) -> Result<()> {
-        self.remove_entries(old);
+        self.remove_entries(old)?;
         self.writers[0].delete(row_ids).await
     }
 
@@ -93,7 +105,7 @@ impl SinkWriter {
         new: RecordBatch,
     ) -> Result<()> {
         if let Some(old) = old {
-            self.remove_entries(old);
+            self.remove_entries(old)?;
             self.add_entries(&new).await?;
         }
         self.writers[0].update(row_ids, new).await
@@ -108,10 +120,14 @@ impl SinkWriter {
         Ok(())
     }
 
-    fn remove_entries(&self, old: &[ArrayRef]) {
-        let keys =
-            |subtable: &Subtable| subtable.key_columns().iter().map(|&column| old[column].clone()).collect();
-        self.sink.removals.lock().extend(self.sink.target.subtables().map(keys).enumerate());
+    fn remove_entries(&self, old: &[ArrayRef]) -> Result<()> {
+        for (number, subtable) in self.sink.target.subtables().enumerate() {
+            let keys: Vec<_> = subtable.key_columns().iter().map(|&column| old[column].clone()).collect();
+            self.sink
+                .hold(keys.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum())?;
+            self.sink.removals.lock().push((number, keys));
+        }
+        Ok(())
     }
 
     pub async fn finish(self) -> Result<()> {

@@ -7,7 +7,7 @@ use ampdb_rows::{
     Code, ColumnBuilder, DataType, Error, Name, Result, Rounding, Row, Slice, Table, TableName, Value,
     convert,
 };
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
 
 use super::identity::Sequence;
 use super::pick;
@@ -162,8 +162,9 @@ impl Target {
         let lacks = |row: &&mut Row| sequence.always || row.get(sequence.position).is_null();
         let lacking: Vec<_> = rows.iter_mut().filter(lacks).collect();
         for (number, row) in sequence.take(&self.table, lacking.len()).await?.into_iter().zip(lacking) {
-            let value =
-                |(position, value)| if position == sequence.position { Value::Int(number) } else { value };
+            let value = |(position, value)| {
+                if position == sequence.position { Value::Int(number.into()) } else { value }
+            };
             *row = row.values().enumerate().map(value).collect();
         }
         Ok(())
@@ -293,14 +294,16 @@ impl Target {
         rounding: Rounding,
     ) -> Result<ArrayRef> {
         let data_type = self.table.columns[sequence.position].data_type;
-        let own = own.map(|own| convert::array(&own, data_type, rounding)).transpose()?;
-        let mut numbers =
-            sequence.take(&self.table, own.as_ref().map_or(rows, Array::null_count)).await?.into_iter();
+        let Some(own) = own else {
+            return Ok(Arc::new(Int64Array::from(sequence.take(&self.table, rows).await?)));
+        };
+        let own = convert::array(&own, data_type, rounding)?;
+        let mut numbers = sequence.take(&self.table, own.null_count()).await?.into_iter();
         let mut builder = ColumnBuilder::new(data_type, rows);
         for row in 0..rows {
-            builder.push(match own.as_ref().filter(|own| own.is_valid(row)) {
-                Some(own) => Value::at(own, row),
-                None => numbers.next().map_or(Value::Null, Value::Int),
+            builder.push(match Value::at(&own, row) {
+                Value::Null => Value::Int(numbers.next().expect("each NULL has one").into()),
+                given => given,
             });
         }
         Ok(builder.finish())
