@@ -64,6 +64,9 @@ pub(super) fn options(parser: &mut Parser, stream: &str) -> Parse<(CopyOptions, 
     let (mut delimiter, mut null, mut quote, mut escape) = (None, None, None, None);
     while !(parser.at_end() || parser.at(")")) {
         let option = parser.atom()?.to_uppercase();
+        if option.starts_with("FORCE") {
+            return refuse("COPY's FORCE_QUOTE, FORCE_NULL and FORCE_NOT_NULL");
+        }
         parser.eat("AS");
         let is_flag = match enclosed {
             true => parser.at_any(&[",", ")"]),

@@ -177,6 +177,17 @@ impl Dialect for AmpDialect {
             return Some(parser.parse_subexpr(precedence).map(|right| form(left(), Box::new(right))));
         }
         let at = usize::from(parser.at("NOT"));
+        // Teradata needs no parentheses around a list of one literal.
+        if parser.at_offset(at, "IN")
+            && matches!(
+                parser.peek_nth_token_ref(at + 1).token,
+                Token::Number(..) | Token::SingleQuotedString(_)
+            )
+        {
+            (0..=at).for_each(|_| parser.advance_token());
+            let only = parser.parse_value().map(Expr::Value);
+            return Some(only.map(|only| Expr::InList { expr: left(), list: vec![only], negated: at == 1 }));
+        }
         // sqlparser takes a list that opens with a subquery for that subquery.
         if parser.at_offset(at, "IN ( ( SELECT") && is_list(parser, at + 1) {
             (0..=at).for_each(|_| parser.advance_token());

@@ -79,7 +79,7 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parse<Box<Insert>> {
     let columns = if at_column_list(parser) { parser.names()? } else { Vec::new() };
     let mut source = if parser.eat("DEFAULT VALUES") {
         InsertSource::Values(vec![Vec::new()])
-    } else if parser.at_any(&["SELECT", "WITH", "( SELECT", "( WITH", "( ( SELECT"]) {
+    } else if parser.at_any(&["SELECT", "WITH", "( SELECT", "( WITH", "( VALUES", "( ( SELECT"]) {
         InsertSource::Query(parser.parse_query()?)
     } else {
         if !parser.at("(") {
@@ -254,6 +254,9 @@ fn merge(parser: &mut Parser, with: Option<With>) -> Parse<Box<Merge>> {
     }
     if clauses.is_empty() {
         return parser.fail("WHEN MATCHED or WHEN NOT MATCHED");
+    }
+    if parser.at("RETURNING") {
+        return refuse("RETURNING with MERGE");
     }
     Ok(Box::new(Merge { with, table, alias, target, source, on, clauses }))
 }

@@ -1,6 +1,7 @@
 //! Text to statements. sqlparser reads queries, expressions and types, and the statements around them are
 //! read here from its tokens.
 
+mod clauses;
 mod control;
 mod copy;
 mod cursor;
@@ -154,11 +155,23 @@ fn read_statement(parser: &mut Parser, text: &str) -> Parse<Statement> {
 
 /// Whether the request is to be run as well as explained.
 fn explain_options(parser: &mut Parser) -> Parse<bool> {
+    const OPTIONS: [&str; 7] = ["ANALYZE", "VERBOSE", "COSTS", "BUFFERS", "TIMING", "SUMMARY", "FORMAT"];
     let mut analyze = parser.eat("ANALYZE");
     parser.eat("VERBOSE");
-    if parser.eat("( ANALYZE") {
-        analyze = !parser.eat_any(&["FALSE", "OFF"]);
-        parser.eat_any(&["TRUE", "ON"]);
+    if OPTIONS.iter().any(|option| parser.at_offset(1, option)) && parser.eat("(") {
+        parser.list(|parser| {
+            let analyzes = parser.at("ANALYZE");
+            if parser.at("FORMAT") && !parser.at("FORMAT TEXT") {
+                return refuse("EXPLAIN in any format but text");
+            }
+            if !parser.eat_any(&OPTIONS) {
+                return parser.fail("an option of EXPLAIN");
+            }
+            let on = !parser.eat_any(&["FALSE", "OFF"]);
+            parser.eat_any(&["TRUE", "ON", "TEXT"]);
+            analyze |= analyzes && on;
+            Ok(())
+        })?;
         parser.need(")")?;
     }
     Ok(analyze)

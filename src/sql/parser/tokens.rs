@@ -164,6 +164,7 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
             return Err(too_deep());
         }
     }
+    super::clauses::put_in_order(&mut tokens);
     Ok(tokens)
 }
 

@@ -3,7 +3,7 @@
 use ampdb_rows::Name;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Parse;
 
@@ -20,6 +20,10 @@ pub(super) fn is(token: &Token, word: &str) -> bool {
         Token::Period => word == ".",
         _ => false,
     }
+}
+
+pub(super) fn starts_with(tokens: &[TokenWithSpan], phrase: &str) -> bool {
+    phrase.split(' ').enumerate().all(|(at, word)| tokens.get(at).is_some_and(|token| is(&token.token, word)))
 }
 
 /// A phrase is words and punctuation with a space between them, such as `"CHECKSUM = DEFAULT"`.

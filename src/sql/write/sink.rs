@@ -7,7 +7,7 @@ use ampdb_rows::{Result, Rounding, Value};
 use arrow::array::{ArrayRef, RecordBatch};
 use parking_lot::Mutex;
 
-use super::{Subtable, Target};
+use super::Target;
 
 type Removal = (usize, Vec<ArrayRef>);
 
