@@ -77,16 +77,23 @@ async fn large_steps_spill_and_one_that_cannot_is_refused() {
             "150000",
         ),
         ("SELECT MIN(pad) = MAX(top) FROM (SELECT pad, MIN(pad) OVER () AS top FROM heavy) x", "t"),
+        (
+            "SELECT SUM(t) + 0 * LENGTH(MAX(pad)) FROM (SELECT pad, NTILE(2) OVER (ORDER BY n) AS t FROM heavy) x",
+            "225000",
+        ),
+        // Every row is a peer of every other.
+        (
+            "SELECT MIN(c) + 0 * LENGTH(MAX(pad)) FROM (SELECT pad, COUNT(*) OVER (ORDER BY n * 0) AS c FROM heavy) x",
+            "150000",
+        ),
     ] {
         // A query that reads no table would run on one AMP.
         let sql = format!("SELECT ({query}) FROM anchor");
         assert_eq!(value(&client, &sql).await, expected, "{query}");
     }
-    let refused = error(
-        &client,
-        "SELECT MAX(pad), MAX(t) FROM (SELECT pad, NTILE(2) OVER (ORDER BY n) AS t FROM heavy) x",
-    )
-    .await;
+    let reversed = "MIN(pad) OVER (ORDER BY n ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)";
+    let refused =
+        error(&client, &format!("SELECT MAX(least) FROM (SELECT {reversed} AS least FROM heavy) x")).await;
     assert!(refused.message().starts_with("2646:"), "{refused}");
     assert_eq!(value(&client, "SELECT COUNT(*) FROM heavy").await, "150000");
 }

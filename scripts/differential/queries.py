@@ -164,11 +164,17 @@ class Writer:
         if kind == "int":
             forms += [lambda: f"{self.one_of('RANK', 'DENSE_RANK')}() OVER ({partition}{order})"] * 2
             forms += [lambda: f"{self.one_of('ROW_NUMBER()', 'NTILE(3)')} OVER ({total})"] * may_count_rows * 2
+        if kind == "float":
+            share = self.one_of("PERCENT_RANK", "CUME_DIST")
+            forms += [lambda: f"FLOOR({share}() OVER ({partition}{order}) * 64)"]
         if may_count_rows:
-            name = self.one_of("LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE")
+            name, shift = self.one_of("FIRST_VALUE", "LAST_VALUE"), self.one_of("LAG", "LEAD")
+            nulls = self.one_of("", "", " IGNORE NULLS")
+            rest = self.one_of("", ", 2", f", 3, {self.leaf(kind, scope)}")
             forms += [
                 lambda: self.aggregate(kind, scope, f" OVER ({total} ROWS {frame})"),
-                lambda: f"{name}({self.leaf(kind, scope)}) OVER ({total})",
+                lambda: f"{name}({self.leaf(kind, scope)}{nulls}) OVER ({total} {self.one_of('', 'ROWS ' + frame)})",
+                lambda: f"{shift}({self.leaf(kind, scope)}{rest}) OVER ({total})",
             ]
         return self.pick(*forms)
 

@@ -27,9 +27,12 @@ use datafusion::{
 
 use super::{
     error::{Result, fail},
-    functions::Native,
+    functions::{Native, SEALED},
     logical::{NOW, contains},
 };
+
+/// A guarded condition is written out twice, which doubles its size at each level.
+const MOST_GUARDED_NODES: usize = 200_000;
 
 pub(super) type Compiled = Arc<dyn PhysicalExpr>;
 
@@ -93,6 +96,16 @@ impl Bindings {
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
                 if can_fail(&right) =>
             {
+                let mut nodes = 0;
+                if right.exists(|_| {
+                    nodes += 1;
+                    Ok(nodes > MOST_GUARDED_NODES)
+                })? {
+                    return Ok(fail(
+                        ampdb_rows::Code::Limit,
+                        "conditions that divide or convert nest too deeply",
+                    )?);
+                }
                 let (decisive, unknown) = (lit(op == Operator::Or), lit(ScalarValue::Boolean(None)));
                 let mut guarded = case(*left);
                 Ok(Transformed::yes(
@@ -101,6 +114,9 @@ impl Bindings {
                         .when(lit(op != Operator::Or), *right.clone())
                         .otherwise(binary_expr(unknown, op, *right))?,
                 ))
+            }
+            _ if let Some([condition]) = Native::arguments_of(SEALED, &part) => {
+                Ok(Transformed::yes(condition.clone()))
             }
             other => Ok(Transformed::no(other)),
         });

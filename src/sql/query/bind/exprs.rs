@@ -9,6 +9,7 @@ use datafusion::{
 
 use super::{
     Binder, Type, Typed,
+    logic::not,
     types::{data_type, decimal, is_temporal},
 };
 use crate::query::{
@@ -29,11 +30,6 @@ pub(super) fn bare(mut expr: &ast::Expr) -> &ast::Expr {
         expr = inner;
     }
     expr
-}
-
-/// DataFusion's `!` would turn EXISTS into a negated form, which nothing here reads.
-fn not(condition: Expr) -> Expr {
-    if let Expr::Exists(_) = condition { Expr::Not(Box::new(condition)) } else { !condition }
 }
 
 fn parsed(written: &str, data_type: DataType) -> Result<Typed> {
@@ -101,7 +97,7 @@ impl Binder<'_> {
                 )?);
                 Ok(negate(Typed::boolean(both), *negated))
             }
-            A::InList { expr, list, negated } => Ok(negate(self.in_list(expr, list)?, *negated)),
+            A::InList { expr, list, negated } => self.in_list(expr, list, *negated),
             A::Like { negated, any: false, expr, pattern, escape_char }
             | A::ILike { negated, any: false, expr, pattern, escape_char } => {
                 self.like(expr, pattern, escape_char.as_ref(), matches!(written, A::ILike { .. }), *negated)
@@ -266,17 +262,6 @@ impl Binder<'_> {
         Ok(like.with(Expr::Case(Case::new(None, branches.collect(), otherwise))))
     }
 
-    pub(super) fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Typed> {
-        if matches!(bare(value), ast::Expr::Tuple(_)) {
-            let tests = list.iter().map(|row| Ok(self.comparison(value, Operator::Eq, row)?.expr));
-            return Ok(Typed::boolean(any_of(tests.collect::<Result<_>>()?)));
-        }
-        let values = self.exprs(std::iter::once(value).chain(list))?;
-        let mut keys = self.comparable(values)?;
-        let value = keys.remove(0);
-        Ok(Typed::boolean(if keys.is_empty() { lit(false) } else { value.in_list(keys, false) }))
-    }
-
     fn like(
         &mut self,
         value: &ast::Expr,
@@ -359,17 +344,6 @@ impl Binder<'_> {
                 Ok(Typed { expr: cast::lenient(value.expr, from, to), kind: Type::Sql(to), ..value })
             }
             _ => self.cast_as_written(value, to),
-        }
-    }
-}
-
-/// OR, as a balanced tree, so that a long list makes no deep expression.
-pub(super) fn any_of(mut tests: Vec<Expr>) -> Expr {
-    match tests.len() {
-        0 | 1 => tests.pop().unwrap_or(lit(false)),
-        count => {
-            let rest = tests.split_off(count / 2);
-            any_of(tests).or(any_of(rest))
         }
     }
 }

@@ -9,6 +9,7 @@ mod decorrelate;
 mod exprs;
 mod from;
 mod grouping;
+mod logic;
 mod operators;
 mod postgres;
 mod queries;

@@ -81,8 +81,7 @@ impl Binder<'_> {
             return self.comparison(left, operator, right);
         }
         if let A::And | A::Or = operator {
-            let (left, right) = (self.condition(left)?, self.condition(right)?);
-            return Ok(Typed::boolean(if *operator == A::And { left.and(right) } else { left.or(right) }));
+            return self.chain(left, operator, right);
         }
         let (left, right) = (self.expr(left)?, self.expr(right)?);
         if let Some(value) = self.postgres_operator(&left, operator, &right)? {

@@ -19,8 +19,9 @@ use datafusion::{
 use super::{
     Binder, Bound, Typed,
     aggregates::{count_rows, plain_call},
-    exprs::{any_of, bare},
+    exprs::bare,
     grouping::aggregate,
+    logic::connect,
     operators::{comparison_operator, pair, row_of},
     stands_alone,
 };
@@ -149,7 +150,8 @@ impl Binder<'_> {
         };
         let any = match bare(right) {
             ast::Expr::Subquery(query) => self.any_row(left, operator, query)?.expr,
-            ast::Expr::Array(ast::Array { elem: list, .. }) | ast::Expr::Tuple(list) => any_of(
+            ast::Expr::Array(ast::Array { elem: list, .. }) | ast::Expr::Tuple(list) => connect(
+                Operator::Or,
                 list.iter()
                     .map(|value| Ok(self.comparison(left, operator, value)?.expr))
                     .collect::<Result<_>>()?,

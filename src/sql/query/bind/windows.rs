@@ -26,6 +26,7 @@ use super::{
 use crate::query::{
     compile::simplify,
     error::{Result, fail, unsupported},
+    functions::ranks,
     logical::{column, extend, join, named, replace},
     steps::describe,
 };
@@ -264,6 +265,7 @@ impl Binder<'_> {
             arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<Vec<_>>>()?;
         let args =
             arguments.iter().map(|argument| simplify(argument.expr.clone())).collect::<Result<Vec<_>>>()?;
+        let is_share = ["ntile", "percent_rank", "cume_dist"].contains(&name);
         if args
             .iter()
             .skip(count.unwrap_or(1))
@@ -271,14 +273,38 @@ impl Binder<'_> {
         {
             return unsupported(format!("a column as the count of {}", name.to_uppercase()));
         }
+        if is_share {
+            return self.share_of_partition(name, arguments, window);
+        }
         let fun = WindowFunctionDefinition::WindowUDF(function);
         let call = Expr::from(WindowFunction { fun, params: WindowFunctionParams { args, ..window } });
         Ok(match name {
-            "row_number" | "rank" | "dense_rank" | "ntile" => {
-                Typed::new(cast(call, Arrow::Int64), DataType::BigInt)
-            }
-            "percent_rank" | "cume_dist" => Typed::new(call, DataType::Float),
+            "row_number" | "rank" | "dense_rank" => Typed::new(cast(call, Arrow::Int64), DataType::BigInt),
+
             _ => arguments[0].with(call),
+        })
+    }
+
+    /// NTILE, PERCENT_RANK and CUME_DIST, from a row's place and its partition's size, so that no AMP holds a partition.
+    fn share_of_partition(
+        &mut self,
+        name: &str,
+        arguments: Vec<Typed>,
+        window: WindowFunctionParams,
+    ) -> Result<Typed> {
+        let WindowFunctionParams { partition_by, order_by, .. } = window;
+        let mut count = |frame| {
+            self.window_aggregate("count", Vec::new(), params(partition_by.clone(), order_by.clone(), frame))
+        };
+        let size = count(whole_partition())?.expr;
+        let place = match name {
+            "cume_dist" if order_by.is_empty() => size.clone(),
+            "cume_dist" => count(running(Units::Range))?.expr,
+            _ => numbering(name != "ntile", partition_by, order_by),
+        };
+        Ok(match arguments.into_iter().next() {
+            Some(tiles) => Typed::new(ranks::tile(place, size, tiles.expr), DataType::BigInt),
+            None => Typed::new(ranks::fraction(place, size, name == "percent_rank"), DataType::Float),
         })
     }
 

@@ -4,6 +4,7 @@ pub(super) mod arithmetic;
 pub(super) mod cast;
 pub(super) mod dates;
 pub(super) mod hashing;
+pub(super) mod ranks;
 pub(super) mod sum;
 pub(super) mod text;
 
@@ -19,7 +20,7 @@ use arrow::{
     datatypes::DataType as Arrow,
 };
 use datafusion::{
-    common::ScalarValue,
+    common::{ScalarValue, plan_err},
     error::Result as FusionResult,
     logical_expr::{
         ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -120,6 +121,10 @@ impl ScalarUDFImpl for Native {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> FusionResult<ColumnarValue> {
+        // The optimizer tries conditions on NULLs of no type, and takes an error for no answer.
+        if call.args.iter().any(|argument| argument.data_type().is_null()) {
+            return plan_err!("{} needs its arguments' types", self.name);
+        }
         let constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let arrays = ColumnarValue::values_to_arrays(&call.args)?;
         // The optimizer tries conditions on NULLs of no type, and takes an error to mean that it learnt nothing.
@@ -152,6 +157,13 @@ impl fmt::Debug for Native {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.identity().fmt(f)
     }
+}
+
+pub(super) const SEALED: &str = "sealed";
+
+/// `condition`, which the simplifier will not combine with those around it. It is unwrapped before it is run.
+pub(super) fn sealed(condition: Expr) -> Expr {
+    Native::new(SEALED, Arrow::Boolean, |arrays, _| Ok(arrays[0].clone())).call(vec![condition])
 }
 
 /// Gives `value` if it is the only one that a scalar subquery found, which `count` tells.

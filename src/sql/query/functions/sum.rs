@@ -69,7 +69,7 @@ impl AggregateUDFImpl for Sum {
 }
 
 /// Stands for the sum of no values. It is outside every type's range.
-const NOTHING: i128 = i128::MIN;
+pub const NOTHING: i128 = i128::MIN;
 
 /// Calls `add` with each row that is not NULL, and its value. `add` says whether the sum overflowed.
 #[inline]
@@ -95,7 +95,7 @@ fn add_each(array: &ArrayRef, result: DataType, add: impl FnMut(usize, i128) -> 
     if overflowed { Err(overflow("SUM", result)) } else { Ok(()) }
 }
 
-fn to_array(sums: Vec<i128>, result: DataType) -> Result<ArrayRef> {
+pub fn to_array(sums: Vec<i128>, result: DataType) -> Result<ArrayRef> {
     let range = result.range().expect("sums are exact numbers");
     if sums.iter().any(|sum| *sum != NOTHING && !range.contains(sum)) {
         return Err(overflow("SUM", result));

@@ -14,6 +14,8 @@ mod key_filter;
 mod memory;
 mod operators;
 mod order;
+mod picking;
+mod running;
 mod slices;
 mod sort;
 mod sources;
@@ -47,7 +49,7 @@ pub(super) use self::{
     batches::{Batches, bytes_of, generate},
     key_filter::has_small_keys,
     sources::{hash_of, series_length},
-    window::{is_ranking, window_call},
+    window::{Method, window_call},
 };
 use super::{
     compile::Bindings,

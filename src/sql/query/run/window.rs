@@ -1,19 +1,24 @@
 //! Window functions, over rows that arrive sorted by partition and order.
 
-use std::sync::Arc;
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
+use ampdb_rows::DataType;
 use arrow::{
-    array::{Array, ArrayRef, RecordBatch, UInt64Array, new_null_array},
-    buffer::BooleanBuffer,
+    array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array, new_null_array},
     compute::{
         concat_batches, is_null,
-        kernels::{cmp::distinct, numeric::add, zip::zip},
+        kernels::{numeric::add, zip::zip},
     },
-    datatypes::SchemaRef,
+    datatypes::{Decimal128Type, SchemaRef},
 };
 use datafusion::{
-    common::{ScalarValue, utils::normalize_float_zero},
-    logical_expr::{Expr, expr::WindowFunction, physical_planning_context::PhysicalPlanningContext},
+    common::ScalarValue,
+    execution::memory_pool::MemoryReservation,
+    logical_expr::{
+        Expr, WindowFrame, WindowFrameBound as Bound, WindowFrameUnits as Units,
+        expr::{WindowFunction, WindowFunctionParams},
+        physical_planning_context::PhysicalPlanningContext,
+    },
     physical_expr::LexOrdering,
     physical_plan::{InputOrderMode, WindowExpr, windows::BoundedWindowAggExec},
     physical_planner::create_window_expr,
@@ -22,15 +27,17 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::{
     Batches, Links, Pass,
-    batches::{BATCH_ROWS, coalesce, execute, feed},
+    batches::{BATCH_ROWS, coalesce, execute, feed, in_pieces},
     bytes_of, generate,
     memory::reservation,
+    picking::{Choice, Pick, Shift, pick, shift},
+    running::{Changes, RANKINGS, Running, add_up, rank, spread},
     spool::SpoolWriter,
 };
 use crate::query::{
-    compile::{Compiled, PROPERTIES, batch_of, evaluate_all},
+    compile::{PROPERTIES, batch_of},
     error::{Result, out_of_spool},
-    functions::arithmetic::overflow,
+    functions::{arithmetic::overflow, sum},
     steps::Step,
 };
 
@@ -42,118 +49,230 @@ pub fn window_call(expr: &Expr) -> &WindowFunction {
     }
 }
 
-const RANKINGS: [&str; 3] = ["row_number", "rank", "dense_rank"];
+/// A moving sum keeps its frame's values.
+const WIDEST_FRAME: u64 = 1 << 20;
 
-pub fn is_ranking(call: &WindowFunction) -> bool {
-    RANKINGS.contains(&call.fun.name())
+/// How a call is computed. The calls of one step share their method.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Method {
+    operator: Operator,
+    /// Present for a frame from the partition's start to the end of a group of rows. The call is computed up to
+    /// each row, and then all rows of the group take the result of its last.
+    group: Option<Group>,
 }
 
-/// Finds the rows whose keys differ from those of the row before, across batches.
-struct Changes {
-    keys: Vec<Compiled>,
-    last: Option<Vec<ArrayRef>>,
+#[derive(Clone, Copy, PartialEq)]
+enum Operator {
+    Rank,
+    AddUp,
+    Pick,
+    Shift,
+    Library,
 }
 
-impl Changes {
-    fn find(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        let rows = batch.num_rows();
-        let keys: Vec<_> = evaluate_all(&self.keys, batch)?.iter().map(normalize_float_zero).collect();
-        let (mut first, mut rest) = (self.last.is_none(), BooleanBuffer::new_unset(rows - 1));
-        for (position, key) in keys.iter().enumerate() {
-            rest = &rest | distinct(&key.slice(0, rows - 1), &key.slice(1, rows - 1))?.values();
-            if let Some(last) = &self.last {
-                first |= distinct(&last[position], &key.slice(0, 1))?.value(0);
+#[derive(Clone, Copy, PartialEq)]
+enum Group {
+    Peers,
+    Partition,
+}
+
+impl Method {
+    pub fn of(call: &Expr) -> Self {
+        let call = window_call(call);
+        let (name, frame) = (call.fun.name(), &call.params.window_frame);
+        let from_start = frame.start_bound.is_unbounded() && !["lag", "lead"].contains(&name);
+        let group = match frame.end_bound {
+            Bound::CurrentRow if from_start && frame.units != Units::Rows => Some(Group::Peers),
+            _ if from_start && frame.end_bound.is_unbounded() => Some(Group::Partition),
+            _ => None,
+        };
+        let runs = group.is_some() || (from_start && frame.end_bound == Bound::CurrentRow);
+        match name {
+            _ if RANKINGS.contains(&name) => Self { operator: Operator::Rank, group: None },
+            "count" | sum::NAME if runs || width(frame).is_some() => {
+                Self { operator: Operator::AddUp, group }
             }
+            "sum" if runs => Self { operator: Operator::AddUp, group },
+            _ if runs && choice(name).is_some() => Self { operator: Operator::Pick, group },
+            _ if offset(call).is_some() => Self { operator: Operator::Shift, group },
+            _ => Self { operator: Operator::Library, group },
         }
-        self.last = Some(keys.iter().map(|key| key.slice(rows - 1, 1)).collect());
-        Ok(BooleanBuffer::collect_bool(rows, |row| if row == 0 { first } else { rest.value(row - 1) }))
+    }
+}
+
+fn choice(name: &str) -> Option<Choice> {
+    match name {
+        "first_value" => Some(Choice::First),
+        "last_value" => Some(Choice::Last),
+        "min" => Some(Choice::Least),
+        "max" => Some(Choice::Greatest),
+        _ => None,
+    }
+}
+
+/// How many rows ahead a LEAD or a LAG looks, if that is known and within a batch.
+fn offset(call: &WindowFunction) -> Option<isize> {
+    let rows = match call.params.args.get(1) {
+        None => 1,
+        Some(Expr::Literal(ScalarValue::Int64(Some(rows)), _))
+            if rows.unsigned_abs() <= BATCH_ROWS as u64 =>
+        {
+            *rows as isize
+        }
+        Some(_) => return None,
+    };
+    match (call.fun.name(), call.params.null_treatment) {
+        ("lead", None) => Some(rows),
+        ("lag", None) => Some(-rows),
+        _ => None,
+    }
+}
+
+/// The rows in a frame that ends with the current one and is not too wide.
+fn width(frame: &WindowFrame) -> Option<usize> {
+    match (frame.units, &frame.start_bound, &frame.end_bound) {
+        (
+            Units::Rows,
+            Bound::Preceding(ScalarValue::UInt64(Some(before @ ..WIDEST_FRAME))),
+            Bound::CurrentRow,
+        ) => Some(*before as usize + 1),
+        _ => None,
     }
 }
 
 impl Pass {
     pub(super) fn window(self: &Arc<Self>, step: &Step, calls: &[Expr], across: bool) -> Result<Batches> {
         let (bindings, input, schema) = (&self.run.bindings, &step.inputs[0], step.schema.inner().clone());
-        let (batches, first) = (self.open(input)?, window_call(&calls[0]));
-        let partitions =
-            Changes { keys: bindings.compile_all(&first.params.partition_by, &input.schema)?, last: None };
-        let names: Vec<_> = calls.iter().map(|call| window_call(call).fun.name().to_owned()).collect();
-        let computed = if is_ranking(first) {
-            let wanted: Vec<_> =
-                names.iter().filter_map(|name| RANKINGS.iter().position(|ranking| ranking == name)).collect();
-            let order = first
-                .params
-                .order_by
-                .iter()
-                .map(|key| &key.expr)
-                .filter(|_| wanted.iter().any(|&ranking| ranking > 0));
-            rank(
-                batches,
-                partitions,
-                Changes { keys: bindings.compile_all(order, &input.schema)?, last: None },
-                wanted,
-                schema.clone(),
-            )
-        } else {
-            let compile = |call| {
-                Ok(create_window_expr(
-                    &bindings.bind(call)?,
-                    &input.schema,
-                    &PROPERTIES,
-                    &PhysicalPlanningContext::default(),
-                )?)
-            };
-            let functions = calls.iter().map(compile).collect::<Result<Vec<_>>>()?;
-            if functions.iter().all(|function| function.uses_bounded_memory()) {
-                let keys = first
-                    .params
-                    .partition_by
-                    .iter()
-                    .map(|key| key.clone().sort(true, true))
-                    .chain(first.params.order_by.clone());
-                let order =
-                    LexOrdering::new(bindings.compile_order(&keys.collect::<Vec<_>>(), &input.schema)?);
-                let sorted = feed(batches, input.schema.inner(), order)?;
-                execute(
-                    BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?,
-                    &schema,
-                )?
-            } else {
-                by_whole_partitions(coalesce(batches), partitions, functions, schema.clone())
-            }
+        let (method, first) = (Method::of(&calls[0]), input.schema.fields().len());
+        let WindowFunctionParams { partition_by, order_by, .. } = &window_call(&calls[0]).params;
+        let changes = |with_order: bool| -> Result<Changes> {
+            let order = order_by.iter().map(|key| &key.expr).filter(|_| with_order);
+            Ok(Changes::new(bindings.compile_all(partition_by.iter().chain(order), &input.schema)?))
         };
+        let names: Vec<_> = calls.iter().map(|call| window_call(call).fun.name().to_owned()).collect();
+        let argument = |call: &WindowFunction| bindings.compile(&call.params.args[0], &input.schema);
+        let each = calls.iter().map(window_call).zip(&schema.fields()[first..]);
+        let batches = self.open(input)?;
+        let mut computed = match method.operator {
+            Operator::Rank => {
+                let wanted: Vec<_> = names
+                    .iter()
+                    .filter_map(|name| RANKINGS.iter().position(|ranking| ranking == name))
+                    .collect();
+                rank(
+                    batches,
+                    changes(false)?,
+                    changes(wanted.iter().any(|&ranking| ranking > 0))?,
+                    wanted,
+                    schema.clone(),
+                )
+            }
+            Operator::AddUp => {
+                let totals = each.map(|(call, field)| {
+                    let result =
+                        DataType::from_arrow(field.data_type()).filter(|_| call.fun.name() != "count");
+                    Ok(Running::new(argument(call)?, result, width(&call.params.window_frame)))
+                });
+                add_up(batches, changes(false)?, totals.collect::<Result<_>>()?, schema.clone())
+            }
+            Operator::Pick => {
+                let picks = each.map(|(call, _)| {
+                    let choice = choice(call.fun.name()).expect("the method says so");
+                    Ok(Pick::new(argument(call)?, choice, call.params.null_treatment.is_some()))
+                });
+                pick(batches, changes(false)?, picks.collect::<Result<_>>()?, schema.clone())
+            }
+            Operator::Shift => {
+                let shifts = each.map(|(call, field)| {
+                    let default =
+                        call.params.args.get(2).map(|default| bindings.constant(default)).transpose()?;
+                    Ok(Shift::new(
+                        argument(call)?,
+                        offset(call).expect("the method says so"),
+                        default,
+                        field.data_type(),
+                    ))
+                });
+                shift(batches, changes(false)?, shifts.collect::<Result<_>>()?, schema.clone())
+            }
+            Operator::Library => self.library_window(step, calls, batches, changes(false)?)?,
+        };
+        if let Some(group) = method.group {
+            computed = spread(computed, changes(group == Group::Peers)?, first);
+        }
         Ok(if across {
             carry_on(computed, names, schema, self.links(step.number, true), self.position())
         } else {
             computed
         })
     }
+
+    fn library_window(
+        &self,
+        step: &Step,
+        calls: &[Expr],
+        batches: Batches,
+        partitions: Changes,
+    ) -> Result<Batches> {
+        let (bindings, input, schema) = (&self.run.bindings, &step.inputs[0].schema, step.schema.inner());
+        let compile = |written: &Expr| {
+            let mut call = window_call(written).clone();
+            if Method::of(written).group.is_some() {
+                let start = Bound::Preceding(ScalarValue::UInt64(None));
+                call.params.window_frame = WindowFrame::new_bounds(Units::Rows, start, Bound::CurrentRow);
+            }
+            Ok(create_window_expr(
+                &bindings.bind(&call.into())?,
+                input,
+                &PROPERTIES,
+                &PhysicalPlanningContext::default(),
+            )?)
+        };
+        let functions = calls.iter().map(compile).collect::<Result<Vec<_>>>()?;
+        if !functions.iter().all(|function| function.uses_bounded_memory()) {
+            return Ok(by_whole_partitions(coalesce(batches), partitions, functions, schema.clone()));
+        }
+        let WindowFunctionParams { partition_by, order_by, .. } = &window_call(&calls[0]).params;
+        let keys = partition_by.iter().map(|key| key.clone().sort(true, true)).chain(order_by.clone());
+        let order = LexOrdering::new(bindings.compile_order(&keys.collect::<Vec<_>>(), input)?);
+        let backlog = Backlog::new();
+        let sorted = feed(backlog.counting_in(batches), input.inner(), order)?;
+        let operator = BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?;
+        Ok(backlog.counting_out(execute(operator, schema)?))
+    }
 }
 
-/// `wanted` holds positions in `RANKINGS`.
-fn rank(
-    batches: Batches,
-    mut partitions: Changes,
-    mut peers: Changes,
-    wanted: Vec<usize>,
-    schema: SchemaRef,
-) -> Batches {
-    let mut state = [0_u64; 3];
-    let ranked = batches.map(move |batch| {
-        let batch = batch?;
-        let (partitions, peers) = (partitions.find(&batch)?, peers.find(&batch)?);
-        let mut columns = vec![Vec::with_capacity(batch.num_rows()); wanted.len()];
-        for (restarts, moves_on) in partitions.iter().zip(&peers) {
-            state = match (restarts, moves_on, state) {
-                (true, ..) => [1; 3],
-                (_, true, [number, _, dense]) => [number + 1, number + 1, dense + 1],
-                (_, _, [number, rank, dense]) => [number + 1, rank, dense],
-            };
-            columns.iter_mut().zip(&wanted).for_each(|(column, &ranking)| column.push(state[ranking]));
-        }
-        let added = columns.into_iter().map(|column| Arc::new(UInt64Array::from(column)) as ArrayRef);
-        batch_of(&schema, batch.columns().iter().cloned().chain(added).collect(), batch.num_rows())
-    });
-    ranked.boxed_local()
+/// Counts the rows that DataFusion's operator has taken and not given back, whose memory it does not count.
+#[derive(Clone)]
+struct Backlog(Rc<(Cell<usize>, MemoryReservation)>);
+
+impl Backlog {
+    fn new() -> Self {
+        Self(Rc::new((Cell::new(0), reservation(false))))
+    }
+
+    fn counting_in(&self, batches: Batches) -> Batches {
+        let backlog = self.0.clone();
+        let counted = batches.map(move |batch| {
+            let (batch, (rows, memory)) = (batch?, backlog.as_ref());
+            rows.set(rows.get() + batch.num_rows());
+            // It copies them all whenever it takes a batch.
+            let bytes = 2 * rows.get() * bytes_of(&batch) / batch.num_rows();
+            memory.try_resize(bytes).map_err(|_| out_of_spool())?;
+            Ok(batch)
+        });
+        counted.boxed_local()
+    }
+
+    fn counting_out(self, mut batches: Batches) -> Batches {
+        generate(|out| async move {
+            while let Some(batch) = batches.try_next().await? {
+                self.0.0.set(self.0.0.get() - batch.num_rows());
+                out.emit_all(in_pieces(batch)).await?;
+            }
+            Ok(())
+        })
+    }
 }
 
 /// For functions that look ahead to a partition's end. One partition at a time has to fit in memory.
@@ -186,9 +305,7 @@ fn by_whole_partitions(
                     .map(|function| function.evaluate(&rows))
                     .collect::<Result<Vec<_>, _>>()?;
                 let whole = batch_of(&schema, [rows.columns(), &added].concat(), rows.num_rows())?;
-                for start in (0..whole.num_rows()).step_by(BATCH_ROWS) {
-                    out.emit(whole.slice(start, BATCH_ROWS.min(whole.num_rows() - start))).await;
-                }
+                out.emit_all(in_pieces(whole)).await?;
                 memory.free();
             }
             let Some(batch) = batch else { return Ok(()) };
@@ -230,15 +347,20 @@ fn carry_on(
             names.iter().zip(totals).map(|(name, total)| (name, total, true)),
         )?;
         let before: Vec<_> = links.share(totals).await.into_iter().take(position).flatten().collect();
+        let mut offsets: Vec<_> =
+            schema.fields()[first..].iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        for totals in before {
+            offsets = offsets
+                .iter()
+                .zip(totals.columns())
+                .map(|(offset, total)| plus(offset, total))
+                .collect::<Result<_>>()?;
+        }
         let mut batches = spool.finish()?.read();
         while let Some(batch) = batches.try_next().await? {
             let mut columns = batch.columns().to_vec();
-            for (at, column) in columns[first..].iter_mut().enumerate() {
-                let mut offset = new_null_array(column.data_type(), 1);
-                for totals in &before {
-                    offset = plus(&offset, totals.column(at))?;
-                }
-                *column = plus(column, &offset)?;
+            for (column, offset) in columns[first..].iter_mut().zip(&offsets) {
+                *column = plus(column, offset)?;
             }
             out.emit(batch_of(&schema, columns, batch.num_rows())?).await;
         }
@@ -253,11 +375,9 @@ fn plus(column: &ArrayRef, value: &ArrayRef) -> Result<ArrayRef> {
     }
     let value = ScalarValue::try_from_array(value, 0)?.to_scalar()?;
     let sums = add(column, &value)?;
-    if let Some(decimals) = arrow::array::AsArray::as_primitive_opt::<arrow::datatypes::Decimal128Type>(&sums)
-    {
-        let too_large = |_| {
-            overflow("SUM", ampdb_rows::DataType::Decimal { precision: 38, scale: decimals.scale() as u8 })
-        };
+    if let Some(decimals) = sums.as_primitive_opt::<Decimal128Type>() {
+        let too_large =
+            |_| overflow("SUM", DataType::Decimal { precision: 38, scale: decimals.scale() as u8 });
         decimals.validate_decimal_precision(38).map_err(too_large)?;
     }
     Ok(if column.null_count() == 0 { sums } else { zip(&is_null(column)?, &value, &sums)? })

@@ -6,7 +6,7 @@ use datafusion::{
 };
 
 use crate::query::{
-    functions::{Native, arithmetic, cast, sum, text},
+    functions::{Native, SEALED, arithmetic, cast, sum, text},
     logical::label,
 };
 
@@ -57,7 +57,7 @@ fn call(name: &str, arguments: &[Expr]) -> String {
     match (name, arguments) {
         ("count", [Expr::Literal(..)]) => "COUNT(*)".into(),
         (sum::NAME, _) => call("sum", arguments),
-        ("rowid", [number]) => describe(number),
+        ("rowid" | SEALED, [inner]) => describe(inner),
         (text::FOLD, [text]) => format!("{} (NOT CASESPECIFIC)", operand(text)),
         _ => format!("{}({})", name.to_uppercase(), list(arguments, ", ")),
     }

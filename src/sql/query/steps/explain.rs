@@ -109,7 +109,7 @@ fn partitions(scan: &Scan, bindings: &Bindings) -> Option<String> {
         crate::scan::column_range(scan.schema.inner(), &filters, scan.columns.iter().position(is_ranged)?)?;
     let [first, last] = [range.start(), range.end()].map(|&end| partitioning.partition_of(end));
     let (read, all) = (if range.is_empty() { 0 } else { last + 1 - first }, partitioning.starts.len() + 1);
-    (read < all).then(|| format!("a scan of {read} of {all} partitions"))
+    (read < all).then(|| format!("a scan of {read} partition{}", if read == 1 { "" } else { "s" }))
 }
 
 fn access(scan: &Scan, bindings: &Bindings) -> String {

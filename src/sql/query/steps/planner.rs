@@ -20,7 +20,7 @@ use crate::query::{
     error::{Result, unsupported},
     functions::sum,
     logical::{Preparation, Purpose, column, hashed_column, inline},
-    run::{Run, is_ranking, window_call},
+    run::{Method, Run, window_call},
 };
 
 /// The share of rows assumed to pass a condition that cannot be tried on a sample.
@@ -332,10 +332,9 @@ impl<'a> Planner<'a> {
         if merged {
             step = self.exchange(step, Route::Merge(keys));
         }
-        // Rankings have an operator of their own.
-        let (rankings, others): (Vec<_>, Vec<_>) =
-            node.window_expr.iter().cloned().partition(|call| is_ranking(window_call(call)));
-        for calls in [rankings, others].into_iter().filter(|calls| !calls.is_empty()) {
+        let mut left = node.window_expr.clone();
+        while let Some(method) = left.first().map(Method::of) {
+            let calls: Vec<_> = left.extract_if(.., |call| Method::of(call) == method).collect();
             let added = calls
                 .iter()
                 .map(|call| call.to_field(step.schema.as_ref()))
