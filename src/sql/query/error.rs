@@ -56,7 +56,11 @@ fn arrow_error(error: &ArrowError) -> Error {
         ArrowError::ComputeError(_) | ArrowError::InvalidArgumentError(_) => Code::BadParameter,
         _ => Code::Internal,
     };
-    Error::new(code, error.to_string())
+    let message = match error {
+        ArrowError::ArithmeticOverflow(message) | ArrowError::ComputeError(message) => message.clone(),
+        other => other.to_string(),
+    };
+    Error::new(code, message)
 }
 
 fn spool_error(error: &io::Error) -> Error {

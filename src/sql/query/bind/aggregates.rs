@@ -45,6 +45,7 @@ fn find(name: &str) -> Option<&'static Arc<AggregateUDF>> {
         "maximum" => "max",
         "variance" => "var_samp",
         "every" => "bool_and",
+        "listagg" => "string_agg",
         "approx_count_distinct" => "approx_distinct",
         other => other,
     };
@@ -199,7 +200,9 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        if let [key] = call.within_group.as_slice() {
+        if !call.within_group.is_empty() && ["listagg", "string_agg"].contains(&name) {
+            clauses.order = self.sort_keys(&call.within_group)?;
+        } else if let [key] = call.within_group.as_slice() {
             if !find(name).is_some_and(|function| function.supports_within_group_clause()) {
                 return unsupported(format!("WITHIN GROUP for {}", name.to_uppercase()));
             }

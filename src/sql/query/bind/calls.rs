@@ -19,11 +19,11 @@ use datafusion::{
 
 use super::{
     Binder, Type, Typed,
-    types::{is_number, is_temporal, is_timestamp},
+    types::{decimal, is_number, is_temporal, is_timestamp},
 };
 use crate::query::{
     error::{Result, fail, unsupported},
-    functions::{dates, hashing, text},
+    functions::{dates, hashing, math, text},
     logical::{NOW, placeholder},
 };
 
@@ -81,7 +81,10 @@ impl Binder<'_> {
         }
         let decorated = matches!(&call.args, ast::FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
         if decorated || call.filter.is_some() || !call.within_group.is_empty() {
-            return fail(Code::Syntax, format!("{} is not an aggregate function", name.to_uppercase()));
+            return fail(
+                Code::NoSuchFunction,
+                format!("there is no aggregate function {}", name.to_uppercase()),
+            );
         }
         self.call(&name, arguments)
     }
@@ -114,6 +117,7 @@ impl Binder<'_> {
             A::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
                 ("overlay", vec![Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()])
             }
+            A::AtTimeZone { timestamp, time_zone } => return self.at_time_zone(timestamp, time_zone),
             A::Position { expr, r#in } => ("strpos", vec![Some(r#in), Some(expr)]),
             A::Ceil { expr, field: DateTimeField(NoDateTime) } => ("ceil", vec![Some(expr)]),
             A::Floor { expr, field: DateTimeField(NoDateTime) } => ("floor", vec![Some(expr)]),
@@ -208,6 +212,32 @@ impl Binder<'_> {
                 let to = if name == "to_date" { T::Date } else { T::Timestamp(6) };
                 (dates::parse(cast(0, T::Text)?, to, format, false)?, to)
             }
+            ("to_timestamp", 1) if is_number(first) => {
+                let seconds = Typed::new(cast(0, decimal(12, 6))?, decimal(12, 6));
+                let micros = self.arithmetic(seconds, Operator::Multiply, integer(1_000_000))?;
+                let since = dates::times(
+                    lit(ScalarValue::new_interval_mdn(0, 0, 1000)),
+                    self.cast(micros, T::BigInt)?.expr,
+                );
+                let epoch = lit(ScalarValue::TimestampMicrosecond(Some(0), Some(ampdb_rows::UTC.into())));
+                (dates::add_interval(epoch, since, T::TimestampTz(6)), T::TimestampTz(6))
+            }
+            ("to_timestamp", 1) => (cast(0, T::Timestamp(6))?, T::Timestamp(6)),
+            ("current_timestamp" | "localtimestamp" | "current_time" | "localtime", 1)
+                if let Expr::Literal(ScalarValue::Int32(Some(digits @ 0..=6)), _) = arguments[0].expr =>
+            {
+                return self.now_to(name, digits as u8);
+            }
+            ("width_bucket", 4) => {
+                let all = [T::Float, T::Float, T::Float, T::Integer]
+                    .into_iter()
+                    .enumerate()
+                    .map(|(at, to)| cast(at, to));
+                (math::bucket(all.collect::<Result<_>>()?), T::BigInt)
+            }
+            (_, count) if let Some(function) = math::checked(name, count) => {
+                (function.call((0..count).map(|at| cast(at, T::Float)).collect::<Result<_>>()?), T::Float)
+            }
             ("type", 1) => (lit(arguments[0].kind.to_string()), T::Text),
             ("ceil" | "floor" | "trunc", 1) if first.is_integer() => return Ok(arguments.remove(0)),
             ("mod", 2) => return self.arithmetic(arguments.remove(0), Operator::Modulo, arguments.remove(0)),
@@ -230,6 +260,35 @@ impl Binder<'_> {
         let case_specific =
             if first.is_text() && !arguments.is_empty() { case_specific } else { !self.context.teradata };
         Ok(Typed { expr, kind: Type::Sql(result), case_specific })
+    }
+
+    /// CURRENT_TIMESTAMP and its kin, cut to `digits` after the second so as never to lie ahead.
+    fn now_to(&mut self, name: &str, digits: u8) -> Result<Typed> {
+        let unit =
+            Typed::interval(lit(ScalarValue::new_interval_mdn(0, 0, 10_i64.pow(9 - u32::from(digits)))));
+        let now = self.call("localtimestamp", Vec::new())?;
+        let cut = self.call("date_bin", vec![unit, now])?;
+        let to = match name {
+            "current_timestamp" => DataType::TimestampTz(digits),
+            "localtimestamp" => DataType::Timestamp(digits),
+            _ => DataType::Time(digits),
+        };
+        self.cast(cut, to)
+    }
+
+    /// A moment as the clocks of `zone` show it, or the moment at which they show a time.
+    fn at_time_zone(&mut self, value: &ast::Expr, zone: &ast::Expr) -> Result<Typed> {
+        let (value, zone) = (self.expr(value)?, self.expr(zone)?);
+        // PostgreSQL and Teradata read an offset's sign in opposite ways.
+        let is_named = |zone: &&str| zone.starts_with(char::is_alphabetic);
+        let Some(zone) = zone.text_literal().filter(is_named) else {
+            return unsupported("AT TIME ZONE with other than a zone's name, such as 'Europe/Paris',");
+        };
+        let (moment, time) = (DataType::TimestampTz(6), DataType::Timestamp(6));
+        Ok(match value.kind {
+            Type::Sql(DataType::TimestampTz(_)) => Typed::new(dates::in_zone(value.expr, zone, true)?, time),
+            _ => Typed::new(dates::in_zone(self.cast(value, time)?.expr, zone, false)?, moment),
+        })
     }
 
     fn random_between(&mut self, low: Typed, high: Typed) -> Result<Typed> {
@@ -294,10 +353,11 @@ impl Binder<'_> {
             texts.iter().any(|text| text.case_specific) || (texts.is_empty() && !self.context.teradata);
         let of_date = arguments.get(1).is_some_and(|moment| moment.kind == Type::Sql(DataType::Date));
         match (function.name(), arguments.as_mut_slice()) {
-            ("power" | "log", all) => {
-                for argument in all {
-                    *argument = self.cast(argument.clone(), DataType::Float)?;
-                }
+            // Rounding up can take one more digit.
+            ("ceil" | "floor" | "round", [value, ..])
+                if let Type::Sql(DataType::Decimal { precision, scale }) = value.kind =>
+            {
+                *value = self.cast(value.clone(), decimal(precision - scale + 1, scale))?;
             }
             ("btrim" | "ltrim" | "rtrim" | "substr" | "lpad" | "rpad", [first, ..])
                 if !first.kind.is(DataType::is_text) =>

@@ -80,6 +80,9 @@ impl Binder<'_> {
         if let Some(operator) = comparison_operator(operator) {
             return self.comparison(left, operator, right);
         }
+        if let A::Overlaps = operator {
+            return unsupported("OVERLAPS");
+        }
         if let A::And | A::Or = operator {
             return self.chain(left, operator, right);
         }
@@ -96,6 +99,7 @@ impl Binder<'_> {
             A::PGExp => self.call("power", vec![left, right]),
             A::BitwiseAnd => self.bitwise(left, Operator::BitwiseAnd, right),
             A::BitwiseOr => self.bitwise(left, Operator::BitwiseOr, right),
+
             A::PGBitwiseXor => self.bitwise(left, Operator::BitwiseXor, right),
             A::StringConcat if left.kind.is(DataType::is_binary) && right.kind.is(DataType::is_binary) => {
                 let joined = binary_expr(left.expr, Operator::StringConcat, right.expr);
@@ -171,6 +175,11 @@ impl Binder<'_> {
 
     /// The forms in which values are compared with each other. Beside a CHAR, trailing blanks do not count.
     pub(super) fn comparable(&mut self, mut values: Vec<Typed>) -> Result<Vec<Expr>> {
+        if self.context.teradata && values.iter().any(|value| value.kind.is(DataType::is_integer)) {
+            for date in values.iter_mut().filter(|value| value.kind == Type::Sql(DataType::Date)) {
+                *date = self.cast(date.clone(), DataType::Integer)?;
+            }
+        }
         let is_char = |value: &Typed| matches!(value.kind, Type::Sql(DataType::Char(_)));
         if values.iter().any(is_char) {
             for value in values.iter_mut().filter(|value| !is_char(value)) {
@@ -252,7 +261,7 @@ impl Binder<'_> {
                 Ok(Typed::new(dates::add_days(left.expr, right.expr), Date))
             }
             (Sql(Date), Plus, Sql(DataType::Time(_))) => {
-                let time = cast(cast(right.expr, Arrow::Int64), DataType::Timestamp(6).arrow());
+                let time = on_first_day(right.expr);
                 let midnight = lit(ScalarValue::TimestampMicrosecond(Some(0), None));
                 self.date_arithmetic(left, Plus, Typed::interval(dates::difference(time, midnight)))
             }
@@ -269,6 +278,15 @@ impl Binder<'_> {
             {
                 let [left, right] = pair(self.unify(vec![left, right])?);
                 Ok(Typed::interval(dates::difference(left.expr, right.expr)))
+            }
+            (Sql(DataType::Time(_)), Minus, Sql(DataType::Time(_))) => {
+                Ok(Typed::interval(dates::difference(on_first_day(left.expr), on_first_day(right.expr))))
+            }
+            (Sql(Date), Multiply | Operator::Divide | Operator::Modulo, Sql(by))
+                if self.context.teradata && is_number(by) =>
+            {
+                let number = self.cast(left, DataType::Integer)?;
+                self.arithmetic(number, operator, right)
             }
             (Interval, Plus | Minus, Interval) => {
                 Ok(Typed::interval(binary_expr(left.expr, operator, right.expr)))
@@ -297,6 +315,11 @@ impl Binder<'_> {
             }
         }
     }
+}
+
+/// A time as a timestamp on 1970-01-01.
+fn on_first_day(time: Expr) -> Expr {
+    cast(cast(time, Arrow::Int64), DataType::Timestamp(6).arrow())
 }
 
 /// Whether an interval is a multiple of a literal that has no hours, minutes or seconds.

@@ -269,7 +269,7 @@ impl Binder<'_> {
             Type::Unknown => return self.cast_unknown(value, to),
             Type::Postgres(from) => return self.cast_from(value, from, to),
             Type::Interval if to.is_text() => {
-                let text = self.loose(cast(value.expr, Arrow::Utf8), Type::Sql(T::Text));
+                let text = self.loose(dates::interval_text(value.expr), Type::Sql(T::Text));
                 return self.cast(text, to);
             }
             Type::Interval => return fail(Code::TypeMismatch, format!("cannot convert INTERVAL to {to}")),

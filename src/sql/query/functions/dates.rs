@@ -4,7 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use ampdb_rows::{Code, ColumnBuilder, DataType, Error, Value};
 use arrow::{
-    array::{ArrayRef, AsArray},
+    array::{ArrayRef, AsArray, StringArray, timezone::Tz},
     compute::{binary, try_binary},
     datatypes::{
         DataType as Arrow, Decimal128Type, Int64Type, IntervalMonthDayNano as Interval,
@@ -13,7 +13,7 @@ use arrow::{
     error::ArrowError,
 };
 use chrono::{
-    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, TimeDelta, Timelike,
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Timelike,
     format::{Parsed, StrftimeItems},
 };
 use datafusion::logical_expr::Expr;
@@ -142,6 +142,56 @@ pub fn length(interval: Expr) -> Expr {
     Native::new("interval_length", Arrow::Decimal128(38, 0), kernel).call(vec![interval])
 }
 
+/// An interval as PostgreSQL writes it: `1 year 2 mons 3 days 04:05:06.7`.
+pub fn interval_text(interval: Expr) -> Expr {
+    let write = |of: Interval| {
+        let units = [(of.months / 12, "year"), (of.months % 12, "mon"), (of.days, "day")];
+        let units = units.into_iter().filter(|(count, _)| *count != 0);
+        let mut parts: Vec<_> = units
+            .map(|(count, unit)| format!("{count} {unit}{}", if count == 1 { "" } else { "s" }))
+            .collect();
+        if of.nanoseconds != 0 || parts.is_empty() {
+            let (sign, micros) =
+                (if of.nanoseconds < 0 { "-" } else { "" }, of.nanoseconds.unsigned_abs() / 1000);
+            let (seconds, fraction) = (micros / 1_000_000, format!(".{:06}", micros % 1_000_000));
+            let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+            parts.push(format!(
+                "{sign}{:02}:{:02}:{:02}{fraction}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60
+            ));
+        }
+        parts.join(" ")
+    };
+    let kernel = move |arrays: &[ArrayRef], _| {
+        let texts = arrays[0].as_primitive::<IntervalMonthDayNanoType>().iter().map(|of| of.map(write));
+        Ok(Arc::new(texts.collect::<StringArray>()) as ArrayRef)
+    };
+    Native::new("interval_text", Arrow::Utf8, kernel).call(vec![interval])
+}
+
+/// What the clocks of `zone` show at a moment, or unless `to_local` the reverse. A time that they show twice or
+/// skip is taken to be on the side of the change with the smaller offset, as in PostgreSQL.
+pub fn in_zone(value: Expr, zone: &str, to_local: bool) -> Result<Expr> {
+    let Ok(clocks) = zone.parse::<Tz>() else {
+        return fail(Code::BadParameter, format!("there is no time zone '{zone}'"));
+    };
+    let to = if to_local { DataType::Timestamp(6) } else { DataType::TimestampTz(6) };
+    let function = Native::by_row("at_time_zone", to, move |values, column| {
+        let offset = |at: NaiveDateTime| {
+            TimeDelta::seconds(clocks.offset_from_utc_datetime(&at).fix().local_minus_utc().into())
+        };
+        let moved = moment(values[0], to).map(|given| match clocks.from_local_datetime(&given).latest() {
+            _ if to_local => given + offset(given),
+            Some(found) => found.naive_utc(),
+            None => given - offset(given - TimeDelta::days(1)),
+        });
+        push_moment(moved, to, column)
+    });
+    Ok(function.with_detail(zone).call(vec![value]))
+}
+
 /// Whole months between the same day, or the last days, of two months. Other days count as 1/31 of one.
 pub fn months_between(later: Expr, earlier: Expr) -> Expr {
     let function = Native::by_row("months_between", DataType::Float, |values, column| {
@@ -191,11 +241,11 @@ pub fn from_number(number: Expr) -> Expr {
 
 /// The elements of FORMAT phrases and of TO_CHAR's and TO_DATE's formats, each before its own prefixes.
 #[rustfmt::skip]
-const ELEMENTS: [(&str, &str); 35] = [
+const ELEMENTS: [(&str, &str); 37] = [
     ("YYYY", "%Y"), ("Y4", "%Y"), ("YY", "%y"),
     ("MONTH", "%B"), ("MMMM", "%B"), ("M4", "%B"), ("MON", "%b"), ("MMM", "%b"), ("M3", "%b"), ("MM", "%m"),
     ("DDD", "%j"), ("DD", "%d"), ("DAY", "%A"), ("EEEE", "%A"), ("E4", "%A"), ("DY", "%a"), ("EEE", "%a"), ("E3", "%a"),
-    ("HH24", "%H"), ("HH12", "%I"), ("HH", "%H"), ("MI", "%M"), ("SS", "%S"),
+    ("HH24", "%H"), ("HH12", "%I"), ("HH", "%H"), ("MI", "%M"), ("SS", "%S"), ("Q", "%q"), ("IW", "%V"),
     (".S(3)", "%.3f"), (".FF3", "%.3f"), (".S(6)", "%.6f"), ("DS(6)", "%.6f"), (".FF6", "%.6f"), (".FF", "%.f"),
     (".S(F)", "%.f"), ("AM", "%p"), ("PM", "%p"), ("T", "%p"), ("B", " "), ("%", "%%"),
 ];
@@ -208,6 +258,12 @@ fn strftime_pattern(format: &str) -> Result<String> {
             Some((after, item)) => {
                 pattern.push_str(item);
                 rest = after;
+            }
+            None if first == '"'
+                && let Some(length) = rest[1..].find('"') =>
+            {
+                pattern.push_str(&format[format.len() - rest.len() + 1..][..length].replace('%', "%%"));
+                rest = &rest[length + 2..];
             }
             None if first.is_alphanumeric() => {
                 return unsupported(format!("'{rest}' in the date format '{format}'"));
@@ -222,11 +278,16 @@ fn strftime_pattern(format: &str) -> Result<String> {
 }
 
 pub fn format(value: Expr, from: DataType, format: &str) -> Result<Expr> {
+    // TO_CHAR's names are in capitals if the format's are.
+    let in_capitals = ["MON", "DAY", "DY"].iter().any(|name| format.contains(name));
     let pattern = strftime_pattern(format)?;
     let function = Native::by_row("to_char", DataType::Text, move |values, column| {
         let mut text = String::new();
         let written =
             moment(values[0], from).and_then(|moment| write!(text, "{}", moment.format(&pattern)).ok());
+        if in_capitals {
+            text.make_ascii_uppercase();
+        }
         column.push(written.map_or(Value::Null, |()| Value::Bytes(text.as_bytes())));
         Ok(())
     });

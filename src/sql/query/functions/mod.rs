@@ -4,6 +4,7 @@ pub(super) mod arithmetic;
 pub(super) mod cast;
 pub(super) mod dates;
 pub(super) mod hashing;
+pub(super) mod math;
 pub(super) mod ranks;
 pub(super) mod sum;
 pub(super) mod text;
