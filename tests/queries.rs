@@ -1,5 +1,7 @@
 //! Queries across the AMPs: where rows travel, spilling and cancellation.
 
+use std::cmp::Reverse;
+
 use tokio_postgres::{Client, NoTls, error::SqlState};
 
 use crate::support::{Daemon, error, eventually, rows, run, script, value};
@@ -131,6 +133,72 @@ async fn a_prepared_query_takes_new_parameters_and_keeps_spellings() {
     for (most, limit, expected) in [(101_i64, 1_i64, vec![(1, 2)]), (300, 2, vec![(0, 3), (1, 3)])] {
         let found = client.query(&statement, &[&most, &limit]).await.unwrap();
         assert_eq!(found.iter().map(|row| (row.get(0), row.get(1))).collect::<Vec<(i64, i64)>>(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_large_join_on_both_primary_indexes_follows_row_id_order() {
+    let daemon = Daemon::with_amps(2);
+    let client = daemon.connect().await;
+    fill(&client, "big", 300_000).await;
+    run(&client, "CREATE TABLE lines (id INTEGER, n INTEGER) PRIMARY INDEX (id)").await;
+    // Two rows for each of 200,001 to 350,000, and one with no key, from several loads.
+    let half = "INSERT INTO lines SELECT n, 1 FROM generate_series(200001, 350000) AS numbers (n)";
+    run(&client, &format!("{half}; {half}; INSERT INTO lines VALUES (NULL, 1)")).await;
+    for (from, count) in [
+        ("big JOIN lines ON big.id = lines.id", "200000"),
+        ("big FULL JOIN lines ON big.id = lines.id", "500001"),
+        ("big a JOIN big b ON a.id = b.id LEFT JOIN lines ON a.id = lines.id AND a.kind = 0", "301000"),
+        ("lines WHERE NOT EXISTS (SELECT 1 FROM big WHERE big.id = lines.id)", "100001"),
+    ] {
+        let sql = format!("SELECT COUNT(*) FROM {from}");
+        let steps = explain(&client, &sql).await;
+        assert!(steps.contains("merge join") && !steps.contains("redistributed"), "{steps}");
+        assert_eq!(value(&client, &sql).await, count, "{from}");
+    }
+    let bucketed = "SELECT id, HASHBUCKET(HASHROW(id)) AS bucket FROM lines";
+    let steps =
+        explain(&client, &format!("SELECT id FROM ({bucketed}) x WHERE bucket < 99 OR bucket IS NULL")).await;
+    assert!(steps.contains("a range of hash buckets"), "{steps}");
+}
+
+#[tokio::test]
+async fn sorts_and_windows_carry_across_batches() {
+    const ROWS: i64 = 40_000;
+    let daemon = Daemon::with_amps(2);
+    let client = daemon.connect().await;
+    let columns = "n, NULLIF(n MOD 3, 0) AS few, 'a long shared start ' || n * 7 MOD 1009 AS word, (n * 13 MOD 101 - 50) * 10000000000000000000000 AS wide";
+    run(
+        &client,
+        &format!("CREATE VIEW mixed AS SELECT {columns} FROM generate_series(1, {ROWS}) AS numbers (n)"),
+    )
+    .await;
+    let mut expected: Vec<_> = (1..=ROWS).collect();
+    expected.sort_by_key(|n| (n % 3 == 0, n % 3, Reverse((n * 7 % 1009).to_string()), n * 13 % 101, -n));
+    let sorted = rows(&client, "SELECT n FROM mixed ORDER BY few, word DESC, wide, n DESC").await;
+    assert!(sorted.iter().map(|n| n.parse::<i64>().unwrap()).eq(expected));
+
+    fill(&client, "big", ROWS as usize).await;
+    for (call, right) in [
+        ("LAG(id, 2, 0) OVER (PARTITION BY id MOD 2 ORDER BY id)", "GREATEST(id - 4, 0)"),
+        ("LEAD(id, 5000) OVER (ORDER BY id)", "CASE WHEN id <= 35000 THEN id + 5000 END"),
+        ("SUM(id) OVER (ORDER BY id ROWS 2 PRECEDING)", "GREATEST(3 * id - 3, 1)"),
+        ("COUNT(*) OVER (ORDER BY (id - 1) / 10000)", "(id + 9999) / 10000 * 10000"),
+        ("MAX(id) OVER (ORDER BY (id - 1) / 8)", "(id + 7) / 8 * 8"),
+        (
+            "LAST_VALUE(CASE WHEN id MOD 9000 = 1 THEN id END IGNORE NULLS) OVER (ORDER BY id)",
+            "id - (id - 1) MOD 9000",
+        ),
+        (
+            "LAST_VALUE(id) OVER (PARTITION BY id MOD 2 ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
+            "40000 - id MOD 2",
+        ),
+        ("NTILE(3) OVER (ORDER BY id)", "1 + GREATEST(id - 2, 0) / 13333"),
+    ] {
+        let sql = format!(
+            "SELECT COUNT(*) FROM (SELECT id, {call} AS found FROM big) x WHERE found IS NOT DISTINCT FROM {right}"
+        );
+        assert_eq!(value(&client, &sql).await, ROWS.to_string(), "{call}");
     }
 }
 

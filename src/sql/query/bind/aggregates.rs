@@ -156,7 +156,14 @@ impl Binder<'_> {
             clauses.distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
             for clause in &list.clauses {
                 match clause {
-                    ast::FunctionArgumentClause::OrderBy(keys) => clauses.order = self.sort_keys(keys)?,
+                    ast::FunctionArgumentClause::OrderBy(keys) => {
+                        // Teradata's own RANK puts the greatest first.
+                        let mut keys = keys.clone();
+                        for key in keys.iter_mut().filter(|_| name == "rank") {
+                            key.options.asc.get_or_insert(false);
+                        }
+                        clauses.order = self.sort_keys(&keys)?;
+                    }
                     ast::FunctionArgumentClause::IgnoreOrRespectNulls(treatment) => nulls = Some(*treatment),
                     other => return unsupported(other),
                 }

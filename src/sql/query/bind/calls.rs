@@ -235,7 +235,10 @@ impl Binder<'_> {
                     .map(|(at, to)| cast(at, to));
                 (math::bucket(all.collect::<Result<_>>()?), T::BigInt)
             }
-            (_, count) if let Some(function) = math::checked(name, count) => {
+            (_, count)
+                if let Some(function) = math::checked(name, count)
+                    && !arguments.iter().any(|of| of.kind.is(is_temporal)) =>
+            {
                 (function.call((0..count).map(|at| cast(at, T::Float)).collect::<Result<_>>()?), T::Float)
             }
             ("type", 1) => (lit(arguments[0].kind.to_string()), T::Text),

@@ -2,7 +2,6 @@
 
 use ampdb_rows::{DataType, MAX_DECIMAL_DIGITS};
 use datafusion::logical_expr::{Operator, SortExpr, lit};
-use datafusion::sql::sqlparser::ast;
 
 use super::{
     Binder, Type, Typed,
@@ -123,7 +122,7 @@ impl Binder<'_> {
         self.of_text(opened, Operator::StringConcat, self.text_literal(after), DataType::Text)
     }
 
-    /// CSUM and its kin, which have no OVER. `keys` are those that the parser found with a direction.
+    /// CSUM and its kin, which have no OVER. The parser has set their `keys` apart.
     pub(super) fn ordering_call(
         &mut self,
         name: &str,
@@ -131,12 +130,10 @@ impl Binder<'_> {
         keys: Vec<SortExpr>,
     ) -> Result<Typed> {
         let plain = ordering_function(name).expect("the caller asked");
-        if arguments.len() < plain || arguments.len() + keys.len() == plain {
+        if arguments.len() != plain || keys.is_empty() {
             return misuse(name, &arguments);
         }
-        let options = ast::OrderByOptions { asc: Some(name != "rank"), nulls_first: None };
-        let bare = arguments.split_off(plain).into_iter().map(|key| self.sort_key(&key, options));
-        let mut window = self.running_window(bare.chain(keys).collect());
+        let mut window = self.running_window(keys);
         match name {
             "rank" => self.window_function(name, arguments, window),
             "csum" if arguments[0].expr == lit(1) => self.window_function("row_number", Vec::new(), window),

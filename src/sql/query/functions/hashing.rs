@@ -17,7 +17,7 @@ pub fn row(values: Vec<Expr>) -> Expr {
         let hashes = hash::of_arrays(arrays).into_iter().map(|hash| hash.0.to_be_bytes());
         Ok(Arc::new(BinaryArray::from_iter_values(hashes)) as ArrayRef)
     };
-    Native::new("hashrow", Arrow::Binary, kernel).taking_nulls().call(values)
+    Native::new("hashrow", Arrow::Binary, kernel).taking_nulls().making_no_nulls().call(values)
 }
 
 pub fn bucket(hash: Expr) -> Expr {
@@ -30,7 +30,8 @@ pub fn bucket(hash: Expr) -> Expr {
         let buckets = buckets.collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Int32Array::new(buckets.into(), hashes.nulls().cloned())) as ArrayRef)
     };
-    Native::new("hashbucket", Arrow::Int32, kernel).call(vec![hash])
+    // So Spark's `bucket < 100 OR bucket IS NULL` is a plain range.
+    Native::new("hashbucket", Arrow::Int32, kernel).making_no_nulls().call(vec![hash])
 }
 
 pub fn amp(bucket: Expr) -> Expr {

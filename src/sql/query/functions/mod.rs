@@ -18,13 +18,14 @@ use std::{
 use ampdb_rows::{ColumnBuilder, DataType, Slice, Value};
 use arrow::{
     array::{Array, ArrayRef},
-    datatypes::DataType as Arrow,
+    datatypes::{DataType as Arrow, Field, FieldRef},
 };
 use datafusion::{
     common::{ScalarValue, plan_err},
     error::Result as FusionResult,
     logical_expr::{
-        ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+        ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+        Volatility,
     },
 };
 
@@ -40,6 +41,8 @@ pub(super) struct Native {
     pub detail: String,
     result: Arrow,
     strict: bool,
+    /// Whether it can give NULL where it need not, for being strict.
+    makes_nulls: bool,
     signature: Signature,
     kernel: Box<Kernel>,
 }
@@ -52,7 +55,15 @@ impl Native {
         kernel: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { name, detail: String::new(), result, strict: true, signature, kernel: Box::new(kernel) }
+        Self {
+            name,
+            detail: String::new(),
+            result,
+            strict: true,
+            makes_nulls: true,
+            signature,
+            kernel: Box::new(kernel),
+        }
     }
 
     /// Calls `each` for every row with no NULL argument. It pushes one value.
@@ -85,6 +96,10 @@ impl Native {
         Self { strict: false, ..self }
     }
 
+    pub fn making_no_nulls(self) -> Self {
+        Self { makes_nulls: false, ..self }
+    }
+
     pub fn call(self, arguments: Vec<Expr>) -> Expr {
         ScalarUDF::new_from_impl(self).call(arguments)
     }
@@ -115,6 +130,12 @@ impl ScalarUDFImpl for Native {
 
     fn return_type(&self, _: &[Arrow]) -> FusionResult<Arrow> {
         Ok(self.result.clone())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> FusionResult<FieldRef> {
+        let nullable =
+            self.makes_nulls || (self.strict && call.arg_fields.iter().any(|field| field.is_nullable()));
+        Ok(Arc::new(Field::new(self.name, self.result.clone(), nullable)))
     }
 
     fn is_strict(&self) -> bool {

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// A larger table would hold up the AMP's other work while it grows.
-const MOST_GROUPS: usize = 1 << 21;
+const MOST_GROUPS: usize = 1 << 20;
 /// Keeps text keys within Arrow's offsets.
 const MOST_BYTES: usize = 1 << 30;
 /// How many groups it takes to judge whether a first phase pays.
