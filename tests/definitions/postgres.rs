@@ -138,6 +138,12 @@ async fn arrays_behave_as_in_postgresql() {
             "SELECT array_to_string(array_agg(n ORDER BY n DESC), '-') FROM generate_series(1, 3) s(n)",
             &["3-2-1"],
         ),
+        ("SELECT ARRAY[10] > ARRAY[9, 1], ARRAY[-1.5::float] < '{-1}', ARRAY['a', 'b'] < '{ab}'", &["t|t|t"]),
+        (
+            "SELECT ARRAY[n / 2], COUNT(*) FROM generate_series(18, 20) s(n) GROUP BY 1 ORDER BY 1",
+            &["{9}|2", "{10}|1"],
+        ),
+        ("SELECT DISTINCT ARRAY[n / 2] FROM generate_series(18, 20) s(n) ORDER BY 1", &["{9}", "{10}"]),
         ("SELECT unnest(ARRAY[7, 8]), unnest(ARRAY['a']) ORDER BY 1", &["7|a", "8|NULL"]),
         ("SELECT * FROM unnest(ARRAY['x', 'y']) WITH ORDINALITY u(v, n) ORDER BY n", &["x|1", "y|2"]),
         (
@@ -153,6 +159,7 @@ async fn arrays_behave_as_in_postgresql() {
         &db,
         &[
             ("SELECT '{a}'::int[]", "2620"),
+            ("SELECT current_setting('absent')", "no setting"),
             ("SELECT unnest(ARRAY(SELECT * FROM generate_series(1, 257)))", "at most 256 rows"),
         ],
     )

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use super::statement::{Alteration, Definition, Elements, Key, KeyKind, Locking};
 use super::words::Words;
-use super::{Parse, lock_modifiers, refuse, table};
+use super::{Parse, lock_modifiers, partitions, refuse, table};
 
 pub(super) fn statement(parser: &mut Parser, text: &str) -> Parse<Option<Definition>> {
     let views =
@@ -201,9 +201,9 @@ fn alter(parser: &mut Parser) -> Parse<Definition> {
 
 fn alteration(parser: &mut Parser) -> Parse<Alteration> {
     Ok(if parser.eat("ADD RANGE BETWEEN") {
-        Alteration::AddRanges(table::ranges(parser)?)
+        Alteration::AddRanges(partitions::ranges(parser)?)
     } else if parser.eat("DROP RANGE BETWEEN") {
-        Alteration::DropRanges { ranges: table::ranges(parser)?, with_delete: false }
+        Alteration::DropRanges { ranges: partitions::ranges(parser)?, with_delete: false }
     } else if parser.at("DROP RANGE WHERE") {
         return refuse("dropping ranges by partition number");
     } else if parser.eat_any(&["ADD COLUMN", "ADD"]) {

@@ -10,6 +10,7 @@ mod dialect;
 mod dml;
 mod features;
 pub(crate) mod fuzz;
+mod partitions;
 pub(crate) mod shape;
 pub(crate) mod statement;
 mod table;

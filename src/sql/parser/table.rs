@@ -1,15 +1,13 @@
 //! CREATE TABLE: everything that Teradata's SHOW TABLE prints, and PostgreSQL's common forms.
 
-use ampdb_rows::{DataType, MAX_VALUE_BYTES, Name};
-use datafusion::sql::sqlparser::ast::Expr;
+use ampdb_rows::{DataType, MAX_DECIMAL_DIGITS, MAX_VALUE_BYTES, Name};
+use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::CASE_RULES;
-use super::statement::{
-    ColumnDefinition, CreateTable, Elements, Key, KeyKind, PartitionBy, Range, TableSource,
-};
+use super::statement::{ColumnDefinition, CreateTable, Elements, Key, KeyKind, TableSource};
 use super::words::Words;
 use super::{Parse, refuse};
 use crate::schema::{ColumnRules, Identity, Lifetime};
@@ -122,12 +120,7 @@ fn clause(parser: &mut Parser, table: &mut CreateTable) -> Parse<()> {
     } else if parser.at("PRIMARY AMP") {
         return refuse("a primary AMP index");
     } else if parser.eat("PARTITION BY") {
-        let levels = if parser.at("(") {
-            parser.enclosed(|parser| parser.list(partitioning))?
-        } else {
-            vec![partitioning(parser)?]
-        };
-        table.partitioning = levels.into_iter().flatten().collect();
+        table.partitioning = super::partitions::levels(parser)?;
     } else if table.lifetime != Lifetime::Permanent
         && let Some(lifetime) = parser.choose(&lifetimes)
     {
@@ -182,6 +175,13 @@ pub(super) fn element(parser: &mut Parser, elements: &mut Elements) -> Parse<()>
     if let Some(data_type) = parser.choose(&serials) {
         (column.data_type, column.not_null) = (Some(data_type), Some(true));
         column.rules.identity = Some(Identity::default());
+    } else if parser.eat("NUMBER ( *") {
+        let digits = parser
+            .after(",", Words::integer)?
+            .map(|scale| ExactNumberInfo::PrecisionAndScale(MAX_DECIMAL_DIGITS.into(), scale));
+        parser.need(")")?;
+        column.data_type =
+            Some(crate::query::data_type(&ast::DataType::Numeric(digits.unwrap_or(ExactNumberInfo::None)))?);
     } else if let Some(data_type) = parser.choose(&unsized_types) {
         column.data_type = Some(data_type);
         // A large object's size, such as 2M, is only a quota.
@@ -313,54 +313,4 @@ fn constraint(parser: &mut Parser, elements: &mut Elements, column: Option<&Name
         return parser.fail("a column attribute or a constraint");
     }
     Ok(())
-}
-
-/// One level. COLUMN is none, because every table is stored by column.
-fn partitioning(parser: &mut Parser) -> Parse<Option<PartitionBy>> {
-    let partitioning = if parser.eat("COLUMN") {
-        parser.eat_any(&["AUTO COMPRESS", "NO AUTO COMPRESS"]);
-        None
-    } else if parser.eat("RANGE_N (") {
-        let value = Box::new(parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between))?);
-        parser.need("BETWEEN")?;
-        let ranges = ranges(parser)?;
-        let (no_range, unknown) = other_partitions(parser, "NO RANGE")?;
-        Some(PartitionBy::Range { value, ranges, no_range, unknown })
-    } else if parser.eat("CASE_N (") {
-        let mut conditions = vec![parser.expr()?];
-        while !parser.at_any(&[", NO CASE", ", UNKNOWN"]) && parser.eat(",") {
-            conditions.push(parser.expr()?);
-        }
-        let (no_case, unknown) = other_partitions(parser, "NO CASE")?;
-        Some(PartitionBy::Case { conditions, no_case, unknown })
-    } else {
-        return refuse("partitioning by anything but RANGE_N or CASE_N");
-    };
-    parser.after("ADD", Words::integer)?;
-
-    Ok(partitioning)
-}
-
-pub(super) fn ranges(parser: &mut Parser) -> Parse<Vec<Range>> {
-    fn bound(parser: &mut Parser) -> Parse<Option<Expr>> {
-        let above_and = PostgreSqlDialect {}.prec_value(Precedence::Between);
-        if parser.eat("*") { Ok(None) } else { Ok(Some(parser.parse_subexpr(above_and)?)) }
-    }
-    let mut ranges = Vec::new();
-    loop {
-        let start = bound(parser)?;
-        let end = parser.after("AND", bound)?.flatten();
-        ranges.push(Range { start, end, each: parser.after("EACH", bound)?.flatten() });
-        if parser.at_any(&[", NO RANGE", ", UNKNOWN", ", ADD", ", DROP"]) || !parser.eat(",") {
-            return Ok(ranges);
-        }
-    }
-}
-
-/// Whether there are partitions for values that fit no other, and for NULL.
-fn other_partitions(parser: &mut Parser, misses: &str) -> Parse<(bool, bool)> {
-    let for_misses = parser.eat(&format!(", {misses}"));
-    let for_unknown = for_misses && parser.eat("OR UNKNOWN") || parser.eat(", UNKNOWN");
-    parser.need(")")?;
-    Ok((for_misses, for_unknown))
 }

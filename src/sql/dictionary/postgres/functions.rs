@@ -106,6 +106,14 @@ const FUNCTIONS: &[(&str, &[Type], usize, Type, Body)] = &[
     ("pg_has_role", &[TEXT, TEXT], 2, BOOLEAN, |call| {
         one(call.text(0).map(|role| call.scope.is_dbc() || call.scope.user.matches(role)))
     }),
+    ("amp_known_setting", &[TEXT], 1, TEXT, |call| match call.text(0) {
+        Some(name)
+            if !call.scope.settings.lock().iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) =>
+        {
+            Err(Error::new(Code::NoSuchSetting, format!("there is no setting named {name}")))
+        }
+        name => one(name),
+    }),
     ("pg_size_pretty", &[BIGINT], 1, TEXT, |call| match call.values[0] {
         Value::Int(bytes) => one(Some(pretty_size(bytes))),
         _ => Ok(None),

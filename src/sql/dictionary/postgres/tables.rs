@@ -148,7 +148,7 @@ pub(in crate::dictionary) const TABLES: &[Virtual] = &[
     },
     Virtual {
         name: "amp_sizes",
-        columns: &[("oid", INTEGER), ("bytes", BIGINT), ("row_count", BIGINT)],
+        columns: &[("oid", INTEGER), ("bytes", BIGINT)],
         rows: Rows::Gathered(|scope| sizes(scope).boxed_local()),
     },
 ];
@@ -280,16 +280,18 @@ fn sequences(scope: &Scope) -> Result<Vec<Row>> {
     Ok(rows.collect())
 }
 
+/// A table's bytes include those of its index subtables.
 async fn sizes(scope: Scope) -> Result<Vec<Row>> {
-    let mut totals: HashMap<_, (u64, u64)> = HashMap::new();
+    let mut totals: HashMap<_, u64> = HashMap::new();
     for size in table_sizes().await {
-        let (bytes, rows) = totals.entry(size.table.name.clone()).or_default();
-        (*bytes, *rows) = (*bytes + size.bytes, *rows + size.rows);
+        *totals.entry(size.table.name.clone()).or_default() += size.bytes;
     }
     let model = Model::of(&scope)?;
-    let rows = model.objects().map(|(oid, object)| {
-        let (bytes, rows) = totals.get(object.name()).copied().unwrap_or_default();
-        row![oid, bytes, rows]
-    });
-    Ok(rows.collect())
+    let bytes = |object: &Object| match object {
+        Object::Table(table, rules) => {
+            rules.subtables().chain([&table.name]).filter_map(|name| totals.get(name)).sum()
+        }
+        Object::View(_) => 0_u64,
+    };
+    Ok(model.objects().map(|(oid, object)| row![oid, bytes(object)]).collect())
 }

@@ -86,7 +86,9 @@ pub(super) fn refuse_windows(expr: &Expr, place: &str) -> Result<()> {
 /// A form of the value that sorts as it should and from which the value can be had again.
 pub(super) fn orderable(value: &Typed) -> Result<Expr> {
     match value.kind {
-        Type::Interval => unsupported("picking the least or greatest INTERVAL"),
+        Type::Interval | Type::Postgres(super::PgType::Array(_) | super::PgType::Json) => {
+            unsupported(format!("picking the least or greatest {}", value.kind))
+        }
         _ if value.ignores_case() => Ok(text::behind_fold(value.expr.clone())),
         _ => Ok(value.expr.clone()),
     }

@@ -12,7 +12,7 @@ use datafusion::{
 
 use super::{
     Binder,
-    postgres::{PgType, make_plain},
+    postgres::{PgType, array_key, make_plain},
 };
 use crate::query::{
     error::{Result, fail, unsupported},
@@ -112,6 +112,7 @@ impl Typed {
             _ if self.ignores_case() => text::fold(self.expr.clone()),
             Type::Interval => dates::length(self.expr.clone()),
             Type::Unknown => Expr::Literal(ScalarValue::Boolean(None), None),
+            Type::Postgres(PgType::Array(element)) => array_key(self.expr.clone(), element),
             Type::Sql(_) | Type::Postgres(_) => self.expr.clone(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ampdb_rows::{Code, ColumnBuilder, DataType, Error, Rounding, Row, Value, fold, text};
+use ampdb_rows::{Code, ColumnBuilder, DataType, Rounding, Row, Value, fold, text};
 use arrow::array::ArrayRef;
 use datafusion::{
     logical_expr::{Expr, Operator, lit},
@@ -11,6 +11,7 @@ use datafusion::{
 
 use super::{
     PgType,
+    array_form::{array_elements, array_text, element_text},
     functions::{null, rowwise, string},
     is_array, typed,
 };
@@ -19,57 +20,6 @@ use crate::query::{
     error::{Result, fail, unsupported},
     functions::Native,
 };
-
-/// Also reads a vector. `None` is NULL.
-pub fn array_elements(array: &str) -> ampdb_rows::Result<Vec<Option<String>>> {
-    let malformed = || Error::new(Code::BadValue, format!("'{array:.60}' is not an array of one dimension"));
-    let Some(inside) = array.trim().strip_prefix('{') else {
-        let number = |word: &str| word.parse::<i32>().map(|_| Some(word.into())).map_err(|_| malformed());
-        return array.split_whitespace().map(number).collect();
-    };
-    let inside = inside.strip_suffix('}').ok_or_else(malformed)?.trim();
-    let (mut elements, mut characters) = (Vec::new(), inside.chars());
-    let mut more = !inside.is_empty();
-    while more {
-        // Blanks count only up to the last quoted or escaped character.
-        let (mut element, mut quoted, mut literal) = (String::new(), false, None);
-        more = loop {
-            match characters.next() {
-                Some('"') => (quoted, literal) = (!quoted, Some(element.len())),
-                Some('\\') => {
-                    element.push(characters.next().ok_or_else(malformed)?);
-                    literal = Some(element.len());
-                }
-                Some(character) if quoted => element.push(character),
-                Some(',') => break true,
-                Some('{' | '}') => return Err(malformed()),
-                Some(blank) if blank.is_whitespace() && element.is_empty() => {}
-                Some(character) => element.push(character),
-                None if quoted => return Err(malformed()),
-                None => break false,
-            }
-        };
-        element.truncate(element.trim_end().len().max(literal.unwrap_or(0)));
-        elements
-            .push(Some(element).filter(|element| literal.is_some() || !element.eq_ignore_ascii_case("NULL")));
-    }
-    Ok(elements)
-}
-
-pub fn array_text(elements: impl IntoIterator<Item = Option<String>>) -> String {
-    format!("{{{}}}", elements.into_iter().map(element_text).collect::<Vec<_>>().join(","))
-}
-
-fn element_text(element: Option<String>) -> String {
-    let special = |character: char| character.is_whitespace() || "{},\"\\".contains(character);
-    match element {
-        None => "NULL".into(),
-        Some(text) if text.is_empty() || text.eq_ignore_ascii_case("NULL") || text.contains(special) => {
-            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-        }
-        Some(text) => text,
-    }
-}
 
 fn written(value: Value, data_type: DataType) -> Option<String> {
     let mut bytes = Vec::new();
@@ -104,6 +54,30 @@ fn shape(array: &Typed) -> Result<(DataType, i32)> {
 fn array_of(expr: Expr, element: DataType) -> Typed {
     let element = if element.is_text() { DataType::Text } else { element };
     typed(Typed::new(expr, DataType::Text), PgType::Array(element))
+}
+
+/// Bytes that sort as the array does: element by element, with NULL highest.
+pub(in crate::query::bind) fn array_key(array: Expr, element: DataType) -> Expr {
+    let encode = move |values: &[Value], out: &mut ColumnBuilder| {
+        let mut key = Vec::new();
+        for text in elements_of(values[0])? {
+            key.push(1 + u8::from(text.is_none()));
+            match parsed(text.as_deref(), element)?.get(0) {
+                Value::Null => {}
+                Value::Int(int) => key.extend((int ^ i128::MIN).to_be_bytes()),
+                Value::Float(float) => {
+                    let bits = (float + 0.0).to_bits() as i64;
+                    key.extend((if bits < 0 { !bits } else { bits ^ i64::MIN }).to_be_bytes());
+                }
+                Value::Bytes(bytes) => key.extend(bytes.iter().flat_map(|&byte| [1, byte]).chain([0])),
+            }
+        }
+        out.push(Value::Bytes(&key));
+        Ok(())
+    };
+    Native::by_row("array_key", DataType::Varbyte(ampdb_rows::MAX_VALUE_BYTES), encode)
+        .with_detail(element)
+        .call(vec![array])
 }
 
 impl Binder<'_> {
@@ -296,19 +270,5 @@ impl Binder<'_> {
             Native::by_row("array_to_string", DataType::Text, join).call(operands),
             Type::Sql(DataType::Text),
         ))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn elements_come_back_as_they_went_in() {
-        let elements = ["a", "", " b ", "NULL", "c,\"d\\", "{}"].map(|text| Some(text.to_owned()));
-        let elements = [&elements[..], &[None]].concat();
-        assert_eq!(array_elements(&array_text(elements.clone())).unwrap(), elements);
-        assert_eq!(array_elements(" { a b , null } ").unwrap(), [Some("a b".into()), None]);
-        assert!(["{a", "{{1}}", "{\"a}", "a"].iter().all(|text| array_elements(text).is_err()));
     }
 }

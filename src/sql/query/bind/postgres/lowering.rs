@@ -35,11 +35,12 @@ fn expression(template: &str, arguments: &[&Expr]) -> Result<Expr> {
 /// Functions whose results change while a plan is kept, and which therefore read a table of the dictionary.
 pub(super) fn as_subquery(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
     let template = match (name, arguments.len()) {
-        ("current_setting", 1 | 2) => {
+        ("current_setting", 1) => "current_setting(amp_known_setting($1), TRUE)",
+        ("current_setting", 2) => {
             r##"(SELECT "#value" FROM pg_catalog.amp_settings s("#name", "#value") WHERE "#name" = $1)"##
         }
         ("pg_table_size" | "pg_relation_size" | "pg_total_relation_size", 1) => {
-            r##"(SELECT "#bytes" FROM pg_catalog.amp_sizes s("#oid", "#bytes", "#rows") WHERE "#oid" = $1::regclass)"##
+            r##"(SELECT "#bytes" FROM pg_catalog.amp_sizes s("#oid", "#bytes") WHERE "#oid" = $1::regclass)"##
         }
         ("pg_database_size", 1) => {
             r##"(SELECT COALESCE(SUM("#bytes"), 0)::BIGINT FROM (SELECT DatabaseName, CurrentPerm

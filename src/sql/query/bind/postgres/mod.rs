@@ -1,6 +1,7 @@
 //! The parts of PostgreSQL's SQL that its clients read the catalog with: names, object references, arrays
 //! and JSON. No column can hold these, and arrays and JSON are text until they reach the client.
 
+mod array_form;
 mod arrays;
 mod functions;
 mod lowering;
@@ -8,11 +9,11 @@ mod lowering;
 use ampdb_rows::{Code, DataType};
 use datafusion::{logical_expr::Operator, sql::sqlparser::ast};
 
-pub(super) use self::lowering::lowered;
 pub use self::{
-    arrays::{array_elements, array_text},
+    array_form::{array_elements, array_text},
     functions::CatalogFunction,
 };
+pub(super) use self::{arrays::array_key, lowering::lowered};
 use super::{Binder, Type, Typed, types::data_type};
 use crate::query::error::{Result, fail, unsupported};
 
