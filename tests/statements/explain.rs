@@ -50,6 +50,12 @@ async fn work_by_key_takes_no_table_lock() {
         .await;
     check(&client, "del mydb.t where pi = 1", &["single-AMP DELETE", "remove the keys"]).await;
     check(&client, "ins mydb.t (2, 'b', 2)", &["single-AMP INSERT", "add the new keys"]).await;
+    for source in ["VALUES (1, 5) AS s (k, n)", "(SELECT 1 AS k, 5 AS n) s"] {
+        let clauses =
+            "WHEN MATCHED THEN UPDATE SET v = v + n WHEN NOT MATCHED THEN INSERT (pi, v) VALUES (k, s.n)";
+        let steps = ["single-AMP UPDATE", "skip the insert", "single-AMP INSERT", "add the new keys"];
+        check(&client, &format!("MERGE INTO mydb.t USING {source} ON pi = s.k {clauses}"), &steps).await;
+    }
     assert_eq!(value(&client, "SELECT * FROM mydb.t").await, "1|a|1");
 }
 

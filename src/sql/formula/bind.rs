@@ -88,6 +88,10 @@ impl<'a> Binder<'a> {
         if let Some(native) = self.native(expr, input, want) {
             return Ok(native);
         }
+        self.general(expr, input, want)
+    }
+
+    fn general(&mut self, expr: &Expr, input: Input, want: Option<DataType>) -> Result<Formula> {
         if self.for_shape {
             return Err(unsupported("this expression in a plan kept by shape"));
         }
@@ -112,14 +116,24 @@ impl<'a> Binder<'a> {
 
     /// A value for a column.
     pub fn assignment(&mut self, expr: &Expr, input: Input, column: &Column) -> Result<Formula> {
+        let to = column.data_type;
+        // Teradata drops digits by rules of its own, which are those of its casts.
+        let kept_digits = to.scale().filter(|_| self.scope.teradata);
         if let Expr::Value(literal) = expr {
             match &literal.value {
-                ast::Value::Placeholder(name) => self.rounded.extend(parameter(name)),
+                ast::Value::Placeholder(name) if kept_digits.is_none() => {
+                    self.rounded.extend(parameter(name))
+                }
                 ast::Value::SingleQuotedString(_) => return self.formula(expr, input, None),
                 _ => {}
             }
         }
-        self.formula(expr, input, Some(column.data_type))
+        let drops_digits =
+            |from: DataType| kept_digits.is_some() && (from.is_float() || from.scale() > kept_digits);
+        match self.native(expr, input, Some(to)).filter(|native| !drops_digits(native.data_type)) {
+            Some(native) => Ok(native),
+            None => self.general(expr, input, Some(to)),
+        }
     }
 
     fn value(&self, node: Node, data_type: DataType) -> Typed {

@@ -4,17 +4,18 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastFormat, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, Ident, ObjectName, Value,
+    BinaryOperator, CastKind, Expr, Function, FunctionArg, FunctionArgumentClause, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName, Value,
 };
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::conversion::{at_attributes, cast, conversion};
 use super::words::{Words, is};
 
-type Hook<T> = Result<T, ParserError>;
+pub(super) type Hook<T> = Result<T, ParserError>;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -304,87 +305,4 @@ fn like_list(parser: &mut Parser, subject: &Expr) -> Hook<Expr> {
     let joined =
         tests.reduce(|a, b| Expr::BinaryOp { left: Box::new(a), op: op.clone(), right: Box::new(b) });
     Ok(Expr::Nested(Box::new(joined.expect("a list has an item"))))
-}
-
-/// Whether a parenthesis opens Teradata's attributes of a value, and not a function's arguments.
-fn at_attributes(parser: &Parser, offset: usize) -> bool {
-    const OPENINGS: [&str; 16] = [
-        "CASESPECIFIC )",
-        "NOT CASESPECIFIC",
-        "NOT CS )",
-        "INTEGER )",
-        "INT )",
-        "BIGINT )",
-        "SMALLINT )",
-        "BYTEINT )",
-        "FLOAT )",
-        "DECIMAL (",
-        "NUMERIC (",
-        "TIMESTAMP (",
-        "VARCHAR (",
-        "CHAR (",
-        "DATE , FORMAT",
-        "TIMESTAMP , FORMAT",
-    ];
-    let quoted = matches!(parser.peek_nth_token_ref(offset + 2).token, Token::SingleQuotedString(_));
-    parser.at_offset(offset, "(")
-        && (OPENINGS.iter().any(|opening| parser.at_offset(offset + 1, opening))
-            || quoted && ["FORMAT", "TITLE"].iter().any(|word| parser.at_offset(offset + 1, word)))
-}
-
-fn cast(parser: &mut Parser, kind: CastKind) -> Hook<Expr> {
-    let value = parser.parse_expr()?;
-    parser.expect_keyword_is(Keyword::AS)?;
-    attributes(parser, value, kind)
-}
-
-fn conversion(parser: &mut Parser, value: Expr) -> Hook<Expr> {
-    attributes(parser, value, CastKind::Cast)
-}
-
-/// A type and its attributes, up to the closing parenthesis. A FORMAT or TITLE with no type only tells a
-/// report how to show the value.
-fn attributes(parser: &mut Parser, mut value: Expr, kind: CastKind) -> Hook<Expr> {
-    let (mut data_type, mut format, mut case_specific) = (None::<DataType>, None, None);
-    loop {
-        if let Some(specific) = parser.choose(&CASE_RULES) {
-            case_specific = Some(specific);
-        } else if parser.eat("FORMAT") {
-            format = Some(parser.parse_value()?);
-        } else if parser.eat_any(&["TITLE", "CHARACTER SET"]) {
-            parser.advance_token();
-        } else if data_type.is_none() {
-            data_type = Some(parser.parse_data_type()?);
-        } else {
-            parser.expect_token(&Token::RParen)?;
-            break;
-        }
-        if parser.eat(")") {
-            break;
-        }
-        parser.eat(",");
-    }
-    if let Some(data_type) = data_type {
-        // `CAST(d (FORMAT 'YYYYMMDD') AS CHAR(8))` writes the date in that format.
-        if let Expr::Cast { expr, data_type: DataType::Unspecified, format: shown, .. } = value {
-            (value, format) = (*expr, format.or(shown.map(format_text)));
-        }
-        let format = format.map(CastFormat::Value);
-        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
-    } else if format.is_some() {
-        let (data_type, format) = (DataType::Unspecified, format.map(CastFormat::Value));
-        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
-    }
-    Ok(match case_specific {
-        Some(specific) => {
-            let collation = Ident::new(if specific { "CASESPECIFIC" } else { "NOT_CASESPECIFIC" });
-            Expr::Collate { expr: Box::new(value), collation: ObjectName::from(vec![collation]) }
-        }
-        None => value,
-    })
-}
-
-fn format_text(format: CastFormat) -> datafusion::sql::sqlparser::ast::ValueWithSpan {
-    let (CastFormat::Value(text) | CastFormat::ValueAtTimeZone(text, _)) = format;
-    text
 }

@@ -3,6 +3,7 @@
 
 mod clauses;
 mod control;
+mod conversion;
 mod copy;
 mod cursor;
 mod ddl;

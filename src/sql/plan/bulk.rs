@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ampdb_rows::{DataType, Name, Result, Table};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Join, JoinConstraint, JoinOperator, Query, SetExpr, SetOperator,
-    SetQuantifier, TableWithJoins, With, visit_expressions,
+    SetQuantifier, TableFactor, TableWithJoins, With, visit_expressions, visit_expressions_mut,
 };
 
 use super::{Planner, check_count};
@@ -119,6 +119,29 @@ impl<'a> Output<'a> {
     }
 }
 
+/// No row of the target is in sight of MERGE's INSERT, so a name that both tables have is the source's.
+fn of_source(value: &Expr, source: &TableFactor, target: &Table) -> Expr {
+    let mut value = value.clone();
+    let source = match source {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(&alias.name)
+        }
+        TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()),
+        _ => None,
+    };
+    if let Some(source) = source.filter(|_| !has_subquery(&value)) {
+        let _ = visit_expressions_mut(&mut value, |part| {
+            if let Expr::Identifier(name) = part
+                && target.position(&name.value).is_some()
+            {
+                *part = Expr::CompoundIdentifier(vec![source.clone(), name.clone()]);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+    value
+}
+
 fn row_id(alias: &Name) -> Expr {
     compose::column(alias, &Name::new("ROWID"))
 }
@@ -175,8 +198,7 @@ impl Planner<'_> {
     }
 
     /// The source, outer-joined to the target, with the number of the first clause that applies to each row.
-    pub(super) fn merge(&mut self, merge: &Merge) -> Result<Modify> {
-        let target = self.target(self.scope.table(&merge.table)?)?;
+    pub(super) fn merge_in_bulk(&mut self, merge: &Merge, target: Arc<Target>) -> Result<Modify> {
         let table = &target.table;
         let is_matched = |action: &MergeAction| {
             !matches!(action, MergeAction::Insert { .. } | MergeAction::Nothing { matched: false })
@@ -203,7 +225,9 @@ impl Planner<'_> {
                 MergeAction::Insert { columns, values } => {
                     let columns = self.insert_columns(&target, columns)?;
                     check_count(values.len(), columns.len())?;
-                    output.clause(Effect::Insert, columns.into_iter().zip(values), Some(&guard))
+                    let values: Vec<_> =
+                        values.iter().map(|value| of_source(value, &merge.source, table)).collect();
+                    output.clause(Effect::Insert, columns.into_iter().zip(&values), Some(&guard))
                 }
                 MergeAction::Nothing { .. } => continue,
             });

@@ -4,6 +4,7 @@ mod bulk;
 pub(crate) mod explain;
 mod implicit;
 mod locks;
+mod merge_row;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SelectItemQualifi
 
 use crate::formula::{Binder, Formula};
 use crate::parser::shape::Slot;
-use crate::parser::statement::{Change, CopyConflict, Insert, InsertSource, Request, Show, Statement};
+use crate::parser::statement::{Change, CopyConflict, Insert, InsertSource, Merge, Request, Show, Statement};
 use crate::parser::{self, unsupported};
 use crate::point::{ChangeByKey, InsertValues, Lookup, PointPlan, plain_select};
 use crate::query::{OutputColumn, PgType, QueryPlan};
@@ -140,7 +141,7 @@ impl Planner<'_> {
                 }
                 Action::OrElse(Box::new([self.change(update)?, self.insert(insert)?]))
             }
-            Statement::Merge(merge) => Action::Modify(self.merge(merge)?, "MERGE"),
+            Statement::Merge(merge) => self.merge(merge)?,
             Statement::Truncate(tables) => {
                 let targets = tables.iter().map(|table| self.target(self.scope.table(table)?));
                 Action::Empty { targets: targets.collect::<Result<_>>()?, counted: false }
@@ -271,6 +272,17 @@ impl Planner<'_> {
             return Ok(Action::Empty { targets: vec![target], counted: true });
         }
         Ok(Action::Modify(self.change_in_bulk(change, target)?, if deletes { "DELETE" } else { "UPDATE" }))
+    }
+
+    fn merge(&mut self, merge: &Merge) -> Result<Action> {
+        let target = self.target(self.scope.table(&merge.table)?)?;
+        if let Some((update, insert)) = merge_row::as_upsert(merge, &target.table)
+            && let Some(by_key) = self.attempt(|binder| ChangeByKey::bind(binder, &update, &target))
+        {
+            let update = Action::Point(PointPlan::Change(Arc::new(by_key)));
+            return Ok(Action::OrElse(Box::new([update, self.insert(&insert)?])));
+        }
+        Ok(Action::Modify(self.merge_in_bulk(merge, target)?, "MERGE"))
     }
 
     fn returning(&mut self, items: &[SelectItem], table: &Arc<Table>, alias: &Name) -> Result<Vec<Formula>> {

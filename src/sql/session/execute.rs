@@ -129,7 +129,12 @@ impl Session {
             (Action::Unplanned, Statement::Fetch(fetch)) => {
                 self.cursors.fetch(fetch, plan, timer.take()).await?
             }
-            (Action::OrElse(actions), _) => self.or_else(actions, &plan.locks, arguments).await?,
+            (Action::OrElse(actions), statement) => {
+                match (self.or_else(actions, &plan.locks, arguments).await?, statement) {
+                    (Outcome::Done(tag), Statement::Merge(_)) => Outcome::Done(Tag { verb: "MERGE", ..tag }),
+                    (outcome, _) => outcome,
+                }
+            }
             (action, _) => self.step(action, &plan.locks, arguments).await?,
         };
         if last {
