@@ -3,7 +3,7 @@
 from importlib import import_module
 
 # In the order of the table.
-MODULES = ("loads", "surrogates", "scans", "scan_shapes", "tpch", "keying", "files", "single_rows")
+MODULES = ("loads", "surrogates", "scans", "scan_shapes", "tpch", "files", "single_rows")
 
 
 def register() -> None:

@@ -139,7 +139,8 @@ pub fn plan(
         let mut binder = Binder::new(context, params);
         let bound = binder.result(query, targets)?;
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
-        for (name, value) in bound.outputs {
+        for (position, (name, value)) in bound.outputs.into_iter().enumerate() {
+            let value = binder.round_for(value, targets.get(position).copied())?;
             let (data_type, case_specific) = (value.kind.settled(), value.case_specific);
             let pg_type = if let Type::Postgres(kind) = value.kind { Some(kind) } else { None };
             outputs.push(named(binder.cast(value, data_type)?.expr, &binder.fresh(name.as_str())));

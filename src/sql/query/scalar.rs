@@ -31,8 +31,8 @@ pub struct Scalar {
     data_type: DataType,
 }
 
-/// `params` holds the parameters' types, and gains those that are inferred. `target` is the type for a bare
-/// parameter or NULL.
+/// `params` holds the parameters' types, and gains those that are inferred. `target` is the type of the
+/// column that the value is meant for, which a bare parameter or NULL takes.
 pub fn scalar(
     written: &ast::Expr,
     table: Option<(&Table, &Name)>,
@@ -62,6 +62,7 @@ impl Scalar {
             binder.enter_table(table, alias, &schema);
         }
         let value = binder.expr(written)?;
+        let value = binder.round_for(value, target)?;
         refuse_aggregates(&value.expr, "this expression")?;
         if has_subquery(&value.expr) || !binder.preparations.is_empty() {
             return unsupported("a subquery in this place");

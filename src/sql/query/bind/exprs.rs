@@ -336,9 +336,7 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        if let Some(to) = target.filter(|_| self.context.teradata) {
-            value = self.round_for_cast(value, to)?;
-        }
+        value = self.round_for(value, target)?;
         match (value.kind, target) {
             (Type::Sql(from), Some(to)) if lenient => {
                 Ok(Typed { expr: cast::lenient(value.expr, from, to), kind: Type::Sql(to), ..value })

@@ -139,6 +139,7 @@ impl Binder<'_> {
             let mut cell = |(position, written): (usize, _)| {
                 let value = binder.expr(written)?;
                 refuse_aggregates(&value.expr, "VALUES")?;
+                let value = binder.round_for(value, targets.get(position).copied())?;
                 match targets.get(position) {
                     Some(&target) => {
                         binder.cast(value, if target.is_text() { DataType::Text } else { target })

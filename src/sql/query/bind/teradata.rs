@@ -150,9 +150,10 @@ impl Binder<'_> {
         }
     }
 
-    /// Drops the digits that a cast to `to` would round as the standard does: for an integer Teradata cuts
-    /// them off, and for a decimal it rounds ties to even.
-    pub(super) fn round_for_cast(&mut self, value: Typed, to: DataType) -> Result<Typed> {
+    /// In teradata mode, drops the digits that a cast to `to` or a column of that type would round as the standard
+    /// does: for an integer Teradata cuts them off, and for a decimal it rounds ties to even.
+    pub fn round_for(&mut self, value: Typed, to: Option<DataType>) -> Result<Typed> {
+        let Some(to) = to.filter(|_| self.context.teradata) else { return Ok(value) };
         match (value.kind, to.scale()) {
             (Type::Sql(from), _) if from.is_float() && to.is_integer() => self.call("trunc", vec![value]),
             (Type::Sql(DataType::Decimal { precision, scale }), Some(kept)) if kept < scale => {

@@ -137,7 +137,11 @@ impl Aggregation {
                 _ => return None,
             };
             for &function in functions {
-                states.push(scan::Aggregate { function, argument: call.inputs[0].clone(), result: types.next()? });
+                states.push(scan::Aggregate {
+                    function,
+                    argument: call.inputs[0].clone(),
+                    result: types.next()?,
+                });
             }
         }
         Some(states)
