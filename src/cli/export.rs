@@ -19,7 +19,8 @@ use arrow::ipc::writer::{FileWriter, StreamWriter};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::compute_leaves;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
 use rustix::fs::{Advice, fadvise};
 
 use crate::connect::{Database, TableArg};
@@ -243,10 +244,17 @@ fn write_parquet(
     mut batches: impl Iterator<Item = Result<RecordBatch>> + Send,
     output: impl Write + Send,
 ) -> Result<()> {
-    let properties = WriterProperties::builder()
+    let mut properties = WriterProperties::builder()
         .set_compression(parquet::basic::Compression::SNAPPY)
         // A column with many distinct values then gives up on its dictionary early.
-        .set_dictionary_page_size_limit(64 << 10);
+        .set_dictionary_page_size_limit(64 << 10)
+        .set_data_page_row_count_limit(ROW_GROUP_ROWS)
+        .set_write_batch_size(8192);
+    // Comparing every text costs a tenth of the time, and its bounds seldom let a reader skip anything.
+    for field in schema.fields().iter().filter(|field| !field.data_type().is_primitive()) {
+        let column = ColumnPath::new(vec![field.name().clone()]);
+        properties = properties.set_column_statistics_enabled(column, EnabledStatistics::None);
+    }
     let writer = ArrowWriter::try_new(output, schema.clone(), Some(properties.build()))?;
     let (mut file, factory) = writer.into_serialized_writer()?;
     let groups = std::iter::from_fn(|| {

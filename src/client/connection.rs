@@ -166,18 +166,60 @@ impl Connection {
 
     /// The next message that has already been read. An ErrorResponse comes as [`Error::Server`].
     pub fn buffered(&mut self) -> Result<Option<Message>> {
-        loop {
-            match Message::parse(&mut self.input)? {
-                Some(Message::ErrorResponse(body)) => return Err(Notice::parse(body.fields())?.into()),
-                Some(Message::NoticeResponse(body)) => self.notices.push(Notice::parse(body.fields())?),
-                Some(Message::ParameterStatus(_) | Message::NotificationResponse(_)) => {}
-                Some(Message::ReadyForQuery(ready)) => {
-                    self.in_transaction = ready.status() != b'I';
-                    return Ok(Some(Message::ReadyForQuery(ready)));
-                }
-                message => return Ok(message),
+        while let Some(message) = Message::parse(&mut self.input)? {
+            if let Some(message) = self.filter(message)? {
+                return Ok(Some(message));
             }
         }
+        Ok(None)
+    }
+
+    /// Keeps back the messages that can come at any time.
+    fn filter(&mut self, message: Message) -> Result<Option<Message>> {
+        match &message {
+            Message::ErrorResponse(body) => return Err(Notice::parse(body.fields())?.into()),
+            Message::NoticeResponse(body) => self.notices.push(Notice::parse(body.fields())?),
+            Message::ParameterStatus(_) | Message::NotificationResponse(_) => {}
+            Message::ReadyForQuery(ready) => {
+                self.in_transaction = ready.status() != b'I';
+                return Ok(Some(message));
+            }
+            _ => return Ok(Some(message)),
+        }
+        Ok(None)
+    }
+
+    /// Takes the header of the next CopyData and gives its length, or gives `None` at the end of the data.
+    pub(crate) fn start_copy_data(&mut self) -> Result<Option<usize>> {
+        loop {
+            match self.input[..] {
+                [b'd', a, b, c, d, ..] => {
+                    self.input.advance(5);
+                    return Ok(Some((u32::from_be_bytes([a, b, c, d]) as usize).saturating_sub(4)));
+                }
+                [] | [b'd', ..] => self.wait()?,
+                _ => {
+                    match Message::parse(&mut self.input)?.map(|message| self.filter(message)).transpose()? {
+                        Some(Some(_)) => return Ok(None),
+                        Some(None) => {}
+                        None => self.wait()?,
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for some bytes of a message whose header has been taken.
+    pub(crate) fn read_raw(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        while self.input.is_empty() {
+            match without_waiting(self.socket.read(buffer))? {
+                Some(count @ 1..) => return Ok(count),
+                _ => self.wait()?,
+            }
+        }
+        let count = buffer.len().min(self.input.len());
+        self.input.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
     }
 
     /// Reads what has arrived, without waiting.

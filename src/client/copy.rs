@@ -2,12 +2,14 @@
 
 use std::io::{self, Read};
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::BufMut;
 
 use crate::{Connection, Error, Message, Result, frontend};
 
 /// Large enough that framing costs nothing, and far below any server's limit on a message.
 const MESSAGE_BYTES: usize = 1 << 20;
+/// Less data than this waits for more, to save system calls.
+const GATHERED_BYTES: usize = 48 << 10;
 
 impl Connection {
     /// Starts a `COPY ... FROM STDIN`. After any error the copy is over and the connection usable.
@@ -22,6 +24,10 @@ impl Connection {
         for piece in data.chunks(MESSAGE_BYTES) {
             self.output.put_u8(b'd');
             self.output.put_u32(piece.len() as u32 + 4);
+            if piece.len() + self.output.len() < GATHERED_BYTES {
+                self.output.extend_from_slice(piece);
+                return Ok(());
+            }
             self.send_all(piece)?;
         }
         // The server refuses bad data at once, so there is no need to send it the rest.
@@ -50,7 +56,7 @@ impl Connection {
     /// Starts a `COPY ... TO STDOUT`.
     pub fn copy_out(&mut self, sql: &str) -> Result<CopyOut<'_>> {
         match self.start_copy(sql)? {
-            Message::CopyOutResponse(_) => Ok(CopyOut { connection: self, unread: Bytes::new(), rows: None }),
+            Message::CopyOutResponse(_) => Ok(CopyOut { connection: self, unread: 0, rows: None }),
             _ => Err(Error::Unexpected("did not start to copy out")),
         }
     }
@@ -71,42 +77,44 @@ impl Connection {
     }
 }
 
-/// The data of a `COPY ... TO STDOUT`.
+/// The data of a `COPY ... TO STDOUT`. A long message goes from the socket straight to the reader's buffer.
 pub struct CopyOut<'a> {
     connection: &'a mut Connection,
-    unread: Bytes,
+    /// What is left of the current message.
+    unread: usize,
     rows: Option<u64>,
 }
 
 impl CopyOut<'_> {
-    /// The next piece of data, or `None` once the statement has succeeded.
-    pub fn piece(&mut self) -> Result<Option<Bytes>> {
-        if !self.unread.is_empty() {
-            return Ok(Some(std::mem::take(&mut self.unread)));
-        }
-        while self.rows.is_none() {
-            match self.connection.receive() {
-                Ok(Message::CopyData(data)) if data.data().is_empty() => {}
-                Ok(Message::CopyData(data)) => return Ok(Some(data.into_bytes())),
-                Ok(_) => self.rows = Some(self.connection.copy_count()?),
+    /// False once the statement has succeeded.
+    fn has_more(&mut self) -> Result<bool> {
+        while self.unread == 0 && self.rows.is_none() {
+            match self.connection.start_copy_data() {
+                Ok(Some(length)) => self.unread = length,
+                Ok(None) => self.rows = Some(self.connection.copy_count()?),
                 Err(error) => return Err(self.connection.recover(error)),
             }
         }
-        Ok(None)
+        Ok(self.unread > 0)
     }
 
     /// Skips what is left, and returns the server's count of rows.
     pub fn finish(mut self) -> Result<u64> {
-        while self.piece()?.is_some() {}
+        while self.has_more()? {
+            self.unread -= self.connection.read_raw(&mut [0; 4096][..self.unread.min(4096)])?;
+        }
         Ok(self.rows.unwrap_or_default())
     }
 }
 
 impl Read for CopyOut<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.unread = self.piece().map_err(io::Error::other)?.unwrap_or_default();
-        let count = buffer.len().min(self.unread.len());
-        self.unread.copy_to_slice(&mut buffer[..count]);
+        if buffer.is_empty() || !self.has_more().map_err(io::Error::other)? {
+            return Ok(0);
+        }
+        let most = buffer.len().min(self.unread);
+        let count = self.connection.read_raw(&mut buffer[..most]).map_err(io::Error::other)?;
+        self.unread -= count;
         Ok(count)
     }
 }

@@ -8,7 +8,6 @@ use arrow::ipc::writer::StreamEncoder;
 #[derive(Default)]
 pub struct Copy {
     encoder: Option<StreamEncoder>,
-    buffer: Vec<u8>,
     /// Sent so far.
     pub rows: u64,
 }
@@ -26,9 +25,7 @@ impl Copy {
             Some(encoder) => encoder,
             None => connection.copy_in(sql).map(|()| StreamEncoder::try_new(&rows.schema()))??,
         };
-        self.buffer.clear();
-        encoder.encode(rows)?.iter().for_each(|piece| self.buffer.extend_from_slice(piece));
-        connection.copy_data(&self.buffer)?;
+        encoder.encode(rows)?.iter().try_for_each(|piece| connection.copy_data(piece))?;
         self.encoder = Some(encoder);
         self.rows += rows.num_rows() as u64;
         Ok(())
