@@ -3,6 +3,7 @@
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::support::{Daemon, rows, run};
@@ -115,4 +116,19 @@ async fn a_prepared_statement_follows_changes_to_its_table() {
     assert_eq!(rows(&client, "SELECT * FROM t WHERE id = 2").await, ["2|20|7"]);
     let refused = client.query(&select, &[&1]).await.unwrap_err();
     assert_eq!(refused.as_db_error().unwrap().message(), "cached plan must not change result type");
+}
+
+#[tokio::test]
+async fn casts_on_parameters_still_go_by_key() {
+    let daemon = Daemon::start();
+    let client = daemon.connect().await;
+    run(&client, "CREATE TABLE t (id INTEGER, code CHAR(3), v DECIMAL(5,1), PRIMARY KEY (id, code))").await;
+    run(&client, "INSERT INTO t VALUES (1, 'a', 0)").await;
+    let update = "UPDATE t SET v = $1::DECIMAL(5,1) WHERE id = $2::INTEGER AND code = $3::VARCHAR(3)";
+    let params: [(&(dyn ToSql + Sync), Type); 3] =
+        [(&7_i64, Type::INT8), (&1_i16, Type::INT2), (&"a ", Type::TEXT)];
+    let steps = client.query_typed(&format!("EXPLAIN {update}"), &params).await.unwrap();
+    assert!(steps.len() == 1 && steps[0].get::<_, &str>(0).contains("single-AMP UPDATE"));
+    client.query_typed(update, &params).await.unwrap();
+    assert_eq!(rows(&client, "SELECT v FROM t").await, ["7.0"]);
 }

@@ -226,7 +226,7 @@ impl<'a> Binder<'a> {
                 let data_type = match self.params[position].or(want)? {
                     // A literal is a FLOAT, which may differ from the nearest REAL.
                     DataType::Real if self.for_shape && !stored => return None,
-                    // Only a value that is stored has to fit, and only then are its blanks dropped.
+                    // Only a value that is stored has to fit.
                     text if text.is_text() && !stored && self.params[position].is_none() => DataType::Text,
                     other => other,
                 };
@@ -256,12 +256,19 @@ impl<'a> Binder<'a> {
         Some(self.value(Node::constant(value), data_type))
     }
 
-    /// `DATE '..'`, or a cast that has nothing to convert.
+    /// `DATE '..'`, or the cast that a driver puts on a parameter. It keeps the value whole, or fails.
     fn typed_literal(&mut self, literal: &ast::Value, data_type: &ast::DataType) -> Option<Typed> {
-        // A cast to text may cut or pad.
-        let data_type =
-            query::data_type(data_type).ok().filter(|&to| to == DataType::Text || !to.is_text())?;
-        self.literal(literal, Some(data_type)).filter(|typed| typed.data_type == data_type)
+        let to = query::data_type(data_type).ok()?;
+        let Typed { node, data_type: from, .. } = self.literal(literal, Some(to))?;
+        let keeps_digits = from.scale().is_some() && from.scale() <= to.scale();
+        let node = match from == to {
+            true => node,
+            false if keeps_digits || from.is_text() && to.is_text() => {
+                Node::Convert(Box::new(node), from, to)
+            }
+            false => return None,
+        };
+        Some(self.value(node, to))
     }
 
     fn function(&mut self, function: &ast::Function, input: Input, want: Option<DataType>) -> Option<Typed> {

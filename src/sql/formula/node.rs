@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use ampdb_rows::{Code, DataType, Error, Result, Row, Value, fold};
+use ampdb_rows::{Code, DataType, Error, Result, Rounding, Row, Value, convert, fold};
 
 use super::Context;
 
@@ -23,6 +23,8 @@ pub(super) enum Node {
         decides: bool,
         terms: Vec<Node>,
     },
+    /// From one type to another: between exact numbers, or between kinds of text.
+    Convert(Box<Node>, DataType, DataType),
     Not(Box<Node>),
     IsNull(Box<Node>),
     Coalesce(Vec<Node>),
@@ -81,6 +83,15 @@ impl Node {
                     }
                 }
                 boolean(outcome)
+            }
+            Node::Convert(inner, from, to) => {
+                let given = inner.evaluate(row, context)?;
+                match (given, convert::value(given, *from, *to, Rounding::Refuse, &mut Vec::new())?) {
+                    // A CHAR is the same text without its trailing blanks.
+                    (Value::Bytes(text), Value::Bytes(kept)) => Value::Bytes(&text[..kept.len()]),
+                    (_, Value::Int(number)) => Value::Int(number),
+                    _ => Value::Null,
+                }
             }
             Node::Not(inner) => boolean(truth(inner.evaluate(row, context)?).map(|truth| !truth)),
             Node::IsNull(inner) => boolean(Some(inner.evaluate(row, context)?.is_null())),

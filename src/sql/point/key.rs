@@ -65,10 +65,7 @@ fn push_stored(formula: &Formula, column: &Column, context: &Context, key: &mut 
         let (mut scratch, to) = (Vec::new(), column.data_type);
         let stored = match formula.data_type {
             from if from == to => Some(value),
-            // Storing text drops the blanks that do not fit, which makes it another key.
-            from => convert::value(value, from, to, Rounding::Refuse, &mut scratch)
-                .ok()
-                .filter(|&stored| !matches!(to, DataType::Varchar(_)) || column.same_key(stored, value)),
+            from => convert::value(value, from, to, Rounding::Refuse, &mut scratch).ok(),
         };
         Ok(stored.filter(|stored| !stored.is_null()).map(|stored| key.push(stored)).is_some())
     })
