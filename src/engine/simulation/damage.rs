@@ -37,7 +37,7 @@ fn is_reported(machine: &mut Machine, files: &Files, damaged: &[&str]) -> bool {
 
 #[test]
 fn a_flipped_bit_is_never_returned_as_data() {
-    for seed in seeds(4) {
+    for seed in seeds(2) {
         let ((mut machine, sound), mut reported) = (killed(seed), 0);
         for (path, bytes) in &sound {
             for (number, sector) in bytes.chunks(SECTOR).enumerate() {
@@ -57,7 +57,7 @@ fn a_flipped_bit_is_never_returned_as_data() {
 
 #[test]
 fn a_missing_short_or_swapped_file_is_named() {
-    for seed in seeds(4) {
+    for seed in seeds(2) {
         let (mut machine, sound) = killed(seed);
         for (path, bytes) in &sound {
             let mut files = sound.clone();

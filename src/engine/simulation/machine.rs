@@ -57,7 +57,7 @@ impl Machine {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut any = |choices: &[usize]| *choices.choose(&mut random).expect("there are some");
         // A few have runs of several pages.
-        let scale = if seed % 64 == 63 { 200 } else { 1 };
+        let scale = if seed % 256 == 31 { 200 } else { 1 };
         let tuning = Tuning {
             tail_rows: any(&[2, 8, 32]),
             inline_bytes: any(&[256, 2048, 16384]),

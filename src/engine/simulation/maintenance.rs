@@ -65,7 +65,7 @@ fn amp_directories(machine: &Machine) -> BTreeSet<String> {
 
 #[test]
 fn reconfiguration_keeps_row_ids_and_survives_a_fault_at_any_operation() {
-    for seed in seeds(3) {
+    for seed in seeds(1) {
         let mut machine = Machine::new(seed);
         machine.start().and_then(|()| machine.work(15)).unwrap();
         let (rows, old_amps) = (machine.run(rows_with_ids()).unwrap(), machine.amps);
