@@ -63,7 +63,7 @@ impl Recovery {
         let files =
             [directory.open(&file_name(0), false).await?, directory.open(&file_name(1), false).await?];
         // A killed process may have left writes unflushed. Other AMPs are about to rely on them.
-        futures::join!(directory.sync(), files[0].sync(), files[1].sync());
+        futures::join!(files[0].sync(), files[1].sync());
         let (mut commits, mut lengths, mut end) = (Vec::new(), [0; 2], None);
         for generation in [manifest.generation, manifest.generation + 1] {
             let parity = (generation % 2) as usize;

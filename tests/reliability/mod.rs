@@ -1,6 +1,7 @@
 //! Crashes, failing disks, and the commands that check, copy and reconfigure a data directory.
 
 mod failures;
+mod format;
 mod kills;
 mod maintenance;
 

@@ -68,8 +68,10 @@ fn a_missing_short_or_swapped_file_is_named() {
                     || path.ends_with(".run")
                     || path.ends_with(".new")
             );
-            files.insert(path.clone(), bytes[..bytes.len() / SECTOR / 2 * SECTOR].to_vec());
-            is_reported(&mut machine, &files, &[path]);
+            for length in (0..bytes.len()).step_by(SECTOR).take(12) {
+                files.insert(path.clone(), bytes[..length].to_vec());
+                is_reported(&mut machine, &files, &[path]);
+            }
             for (other, other_bytes) in sound.iter().filter(|other| other.0 > path).take(12) {
                 let mut files = sound.clone();
                 files.extend([(path.clone(), other_bytes.clone()), (other.clone(), bytes.clone())]);

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use ampdb_engine::{Action, Conflict, Point, Session, Transaction, Wait, bucket_map, catalog, statistics};
 use ampdb_rows::{DataType, Table, hash};
-use ampdb_storage::{Tuning, disk::SECTOR};
+use ampdb_storage::{
+    Tuning,
+    disk::{Fault, SECTOR},
+};
 
 use crate::{
     client,
-    machine::{Files, Machine},
+    machine::{Files, Machine, Stop},
     model::{self, CLIENTS, Item},
 };
 
@@ -25,7 +28,7 @@ fn table() -> Arc<Table> {
 }
 
 /// One commit of a row with this value on each of these AMPs.
-fn commit(machine: &Machine, amps: &'static [usize], value: u32) {
+fn try_commit(machine: &Machine, amps: &'static [usize], value: u32) -> Result<(), Stop> {
     let insert = move |&amp: &usize| {
         let home =
             |key| bucket_map().amp_of(hash::of_values([(model::primary_index(key), DataType::BigInt)]));
@@ -42,7 +45,11 @@ fn commit(machine: &Machine, amps: &'static [usize], value: u32) {
             .await
             .map_err(|failure| failure.error)
     };
-    machine.run(commit).unwrap();
+    machine.run(commit).map(drop)
+}
+
+fn commit(machine: &Machine, amps: &'static [usize], value: u32) {
+    try_commit(machine, amps, value).unwrap();
 }
 
 fn values_after_a_power_cut(machine: &mut Machine) -> Vec<u32> {
@@ -92,6 +99,22 @@ fn a_commit_that_only_one_amp_logged_never_comes_back() {
     // This raises the mark of the AMP that missed the first.
     commit(&machine, &[0, 1], 2);
     assert_eq!(values_after_a_power_cut(&mut machine), [2, 2]);
+}
+
+#[test]
+fn recovery_relies_on_no_record_that_a_power_cut_could_still_take() {
+    let mut machine = two_amps(1 << 20);
+    for round in 0..300 {
+        // The first commit grows the logs, so that the second's only operations are its two writes.
+        commit(&machine, &[0, 1], 0);
+        machine.rest();
+        machine.disk.plan(Some((0, Fault::Crash)));
+        try_commit(&machine, &[0, 1], 1).unwrap_err();
+        machine.kill();
+        machine.disk.plan(Some((15 + round % 15, Fault::Crash)));
+        machine.boot().ok();
+        assert!(values_after_a_power_cut(&mut machine).len().is_multiple_of(2));
+    }
 }
 
 #[test]

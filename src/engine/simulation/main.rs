@@ -9,5 +9,6 @@ mod log;
 mod machine;
 mod maintenance;
 mod model;
+mod readers;
 mod space;
 mod statements;

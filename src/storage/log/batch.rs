@@ -44,13 +44,16 @@ impl Header {
         IoBuffer::concat(&[bytemuck::bytes_of(&self), records])
     }
 
-    /// The intact batch at an offset, of any generation.
-    fn at(file: &[u8], stamp: u64, offset: usize) -> Option<(Self, &[u8])> {
-        let (header, rest) = file.get(offset..)?.split_at_checked(size_of::<Self>())?;
-        let header: Self = bytemuck::pod_read_unaligned(header);
-        let records = rest
-            .get(..header.length as usize)
-            .filter(|_| header.stamp == stamp && header.offset == offset as u64)?;
+    /// The header at an offset, of any generation, whether or not its batch is intact.
+    fn at(file: &[u8], stamp: u64, offset: usize) -> Option<Self> {
+        let header: Self = bytemuck::pod_read_unaligned(file.get(offset..)?.get(..size_of::<Self>())?);
+        (header.stamp == stamp && header.offset == offset as u64).then_some(header)
+    }
+
+    /// The same, with its records, if they are intact.
+    fn intact_at(file: &[u8], stamp: u64, offset: usize) -> Option<(Self, &[u8])> {
+        let header = Self::at(file, stamp, offset)?;
+        let records = file[offset + size_of::<Self>()..].get(..header.length as usize)?;
         (header.checksum_with(records) == header.checksum).then_some((header, records))
     }
 }
@@ -97,12 +100,12 @@ pub(crate) fn read_generation(
     generation: u64,
 ) -> Result<Generation, FileError> {
     let damaged = |fault: String| FileError::damaged(path, fault);
-    if Header::at(file, stamp, 0).is_none_or(|(header, _)| header.generation != generation % 2) {
+    if Header::intact_at(file, stamp, 0).is_none_or(|(header, _)| header.generation != generation % 2) {
         return Err(damaged("its first sector is not that of this log file".into()));
     }
     let mut read = Generation { commits: Vec::new(), end: FIRST_OFFSET, previous_end: None };
     while let Some((header, mut records)) =
-        Header::at(file, stamp, read.end as usize).filter(|batch| batch.0.generation == generation)
+        Header::intact_at(file, stamp, read.end as usize).filter(|batch| batch.0.generation == generation)
     {
         while !records.is_empty() {
             read.commits.push(
@@ -113,8 +116,15 @@ pub(crate) fn read_generation(
         read.previous_end = Some(header.previous_end);
         read.end += (size_of::<Header>() as u64 + header.length).next_multiple_of(SECTOR as u64);
     }
-    let mut beyond =
-        (read.end as usize..file.len()).step_by(SECTOR).filter_map(|offset| Header::at(file, stamp, offset));
+    let torn = Header::at(file, stamp, read.end as usize).filter(|header| header.generation == generation);
+    if read.end.saturating_add(torn.map_or(0, |header| header.length))
+        > file.len().saturating_sub(SECTOR) as u64
+    {
+        return Err(damaged("it ends too soon".into()));
+    }
+    let mut beyond = (read.end as usize..file.len())
+        .step_by(SECTOR)
+        .filter_map(|offset| Header::intact_at(file, stamp, offset));
     match beyond.find(|(header, _)| header.generation >= generation) {
         Some((header, _)) if header.generation > generation => {
             Err(damaged("it is newer than the manifest beside it".into()))

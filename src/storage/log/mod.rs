@@ -1,7 +1,8 @@
 //! The AMP's log, with group commit.
 //!
 //! Two files take turns, a *generation* each. Both are filled with zeros ahead of use, so a commit
-//! changes no file metadata and cannot find the disk full.
+//! changes no file metadata and cannot find the disk full. A spare sector always follows the records,
+//! which is how a file that was cut short shows.
 
 mod batch;
 pub(crate) mod fuzz;
@@ -130,8 +131,8 @@ impl Log {
         let needed = || {
             self.position.get() + self.reserved.get() + bytes + if frees_space { 0 } else { EMERGENCY_BYTES }
         };
-        while needed() > self.lengths[self.active()].get() {
-            self.grow(self.active(), needed()).await?;
+        while needed() >= self.lengths[self.active()].get() {
+            self.grow(self.active(), needed() + 1).await?;
         }
         let (parity, length) = (self.active(), self.lengths[self.active()].get());
         if needed() + growth(length) / 2 > length && !self.growing_ahead.replace(true) {
@@ -202,7 +203,7 @@ impl Log {
         loop {
             self.work.until(|| self.switch_wanted.get() || !self.pending.borrow().records.is_empty()).await;
             if self.switch_wanted.take() {
-                if self.lengths[1 - self.active()].get() >= FIRST_OFFSET + self.reserved.get() {
+                if self.lengths[1 - self.active()].get() > FIRST_OFFSET + self.reserved.get() {
                     self.generation.update(|generation| generation + 1);
                     self.previous_end.set(self.position.replace(FIRST_OFFSET));
                     self.generation_start.set(self.durable.get());
@@ -220,8 +221,8 @@ impl Log {
             batch.records.clear();
             // Zeros must never land on a batch, so one that outgrew its reservation waits for them.
             let write = async {
-                if self.position.get() > self.lengths[self.active()].get() {
-                    self.grow(self.active(), self.position.get()).await?;
+                if self.position.get() >= self.lengths[self.active()].get() {
+                    self.grow(self.active(), self.position.get() + 1).await?;
                 }
                 self.files[self.active()].write(offset, Arc::new(bytes), true).await
             };
