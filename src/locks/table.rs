@@ -57,6 +57,21 @@ impl Queue {
         others.filter(move |other| other.0 != txn && !other.1.allows(mode)).map(|other| other.0)
     }
 
+    /// A waiter's blockers, less the waiters that a nearer one waits for too. So a long queue for one
+    /// row is a chain, and not a wait for every pair.
+    fn nearest_blockers(&self, place: usize) -> Vec<TxnId> {
+        let (txn, mode) = self.waiting[place];
+        let mut blockers: Vec<_> = self.blockers(txn, mode, 0).collect();
+        let ahead = if self.mode_of(txn).is_some() { 0 } else { place };
+        for &(other, wanted) in self.waiting.range(..ahead).rev().filter(|other| !other.1.allows(mode)) {
+            blockers.push(other);
+            if wanted.covers(mode) && self.mode_of(other).is_none() {
+                break;
+            }
+        }
+        blockers
+    }
+
     /// True if the transaction held nothing here before.
     fn grant(&mut self, txn: TxnId, mode: Mode) -> bool {
         let holder = self.holders.iter_mut().find(|holder| holder.0 == txn);
@@ -165,7 +180,7 @@ impl<W> LockTable<W> {
             let held = queue.holders.iter().filter(|_| holders);
             entries.extend(held.map(|&(txn, mode)| Entry { txn, object, mode, waits: None }));
             entries.extend(queue.waiting.iter().enumerate().map(|(place, &(txn, mode))| {
-                let waits = (self.waiters[&txn].ticket, queue.blockers(txn, mode, place).collect());
+                let waits = (self.waiters[&txn].ticket, queue.nearest_blockers(place));
                 Entry { txn, object, mode, waits: Some(waits) }
             }));
         }
@@ -209,6 +224,15 @@ mod tests {
             [&[2][..], &[3], &[], &[5], &[6], &[]]
         );
         assert!(table.queues.is_empty() && table.held.is_empty());
+    }
+
+    #[test]
+    fn a_queue_of_writers_is_reported_as_a_chain() {
+        let table = &mut LockTable::default();
+        (1..=5).for_each(|number| _ = ask(table, number, if number == 3 { Read } else { Write }));
+        let blockers = |entry: Entry| Vec::from_iter(entry.waits.unwrap().1.iter().map(|txn| txn.session));
+        let found: Vec<_> = table.entries(false).into_iter().map(blockers).collect();
+        assert_eq!(found, [&[1][..], &[1, 2], &[1, 3, 2], &[1, 4]]);
     }
 
     #[test]

@@ -19,6 +19,7 @@ pub mod order;
 mod page;
 mod record;
 mod recovery;
+mod replay;
 mod run;
 mod scan;
 pub mod sealed;

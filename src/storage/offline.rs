@@ -7,7 +7,7 @@ use ampdb_rows::Table;
 use crate::{
     Chunk, Edit, FileError, Gathered, LiveRun, Part, Recovery, ScanSpec, Selection, View, Volume,
     record::StoredHome,
-    recovery::replay,
+    replay::replay,
     run::{ROW_ID_CHUNKS, RunWriter},
 };
 

@@ -4,17 +4,17 @@
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
-use ampdb_rows::{Row, RowId, TableId};
-use futures::{StreamExt, TryStreamExt, stream};
+use ampdb_rows::TableId;
 use rkyv::rancor;
 
 use crate::{
-    Draft, Edit, FileError, LiveRun, ScanSpec, Store, View, Volume,
+    Draft, Edit, FileError, LiveRun, Store, Volume,
     checkpoint::{Checkpoints, MANIFEST, write_manifest},
     disk::{File, SECTOR},
     log::{Log, file_name, read_generation},
     merging::Merging,
-    record::{Commit, Manifest, StoredRun, TableChange},
+    record::{Commit, Manifest},
+    replay::{Step, replay},
     run::RunFile,
     sealed,
     store::Contents,
@@ -30,9 +30,6 @@ pub struct Recovery {
     /// The run files in its directory.
     on_disk: BTreeSet<u64>,
 }
-
-/// What one commit did, or all that came before the manifest.
-type Step<'a> = (Vec<Edit>, Vec<&'a TableChange>);
 
 impl Recovery {
     /// Makes the files of a new AMP, whose directory must exist.
@@ -157,41 +154,4 @@ impl Recovery {
         store.start_checkpoints();
         Ok(store)
     }
-}
-
-pub(crate) async fn replay(volume: &Rc<Volume>, history: Vec<Step<'_>>) -> Result<Contents, FileError> {
-    let contents = Contents::new(volume.clone());
-    for (edits, changes) in history {
-        edits.into_iter().for_each(|edit| contents.edit(edit));
-        for change in changes {
-            replay_table(Draft::new(contents.table(TableId(change.table))), change).await?;
-        }
-    }
-    Ok(contents)
-}
-
-async fn replay_table(draft: Draft, change: &TableChange) -> Result<(), FileError> {
-    let volume = draft.table.volume.clone();
-    let table = draft.table.definition.borrow().clone().expect("a table is defined before it is changed");
-    let open = |runs: Vec<StoredRun>| {
-        stream::iter(runs).map(|run| LiveRun::open(&volume, run)).buffered(16).try_collect::<Vec<_>>()
-    };
-    draft.delete_ids(&table, &change.deleted).await?;
-    for run in open(change.tombstones.clone()).await? {
-        let (mut scan, mut ids) = (
-            View { runs: vec![run] }.scan(&table, ScanSpec { row_ids: true, ..ScanSpec::default() }),
-            Vec::new(),
-        );
-        while let Some(page) = scan.next_page().await? {
-            ids.extend(page.row_ids());
-        }
-        draft.delete_ids(&table, &ids).await?;
-    }
-    for &range in &change.deleted_ranges {
-        draft.delete_range(&table, range).await?;
-    }
-    open(change.runs.clone()).await?.into_iter().for_each(|run| draft.add_run(run));
-    change.rows.iter().for_each(|(id, row)| draft.insert(&table, RowId(*id), Row::from_bytes(row)));
-    draft.publish();
-    Ok(())
 }
