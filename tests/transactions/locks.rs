@@ -176,6 +176,27 @@ async fn a_client_that_stops_reading_blocks_no_writer() {
     assert_eq!(1 + rest.filter(|row| row.1.ends_with(b"xxx")).count(), 10 << 15);
 }
 
+#[tokio::test]
+async fn savepoints_do_not_each_copy_the_transaction() {
+    for release in ["; RELEASE s", ""] {
+        let daemon = Daemon::with_amps(1);
+        let client = daemon.connect().await;
+        fill(&client, 0).await;
+        run(&client, "BEGIN").await;
+        let peak_kib = || -> u64 {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
+            status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        };
+        let before = peak_kib();
+        for id in 10..3000 {
+            run(&client, &format!("SAVEPOINT s; INSERT INTO t VALUES ({id}, 'row'){release}")).await;
+        }
+        assert!(peak_kib() - before < 100 << 10, "{} KiB", peak_kib() - before);
+        run(&client, "SAVEPOINT s; DELETE FROM t WHERE id > 5; ROLLBACK TO s; COMMIT").await;
+        assert_eq!(value(&client, "SELECT count(*) FROM t").await, "3000");
+    }
+}
+
 /// Prints the figures in `docs/locking.md`.
 #[tokio::test]
 #[ignore = "scripts/stress.sh runs it"]

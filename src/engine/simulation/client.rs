@@ -66,6 +66,8 @@ impl Client {
         for _ in 0..[1, 1, 2, 5][self.random.random_range(0..4)] {
             if self.random.random_bool(0.1) {
                 saved = Some((self.txn.savepoint(), self.state.clone()));
+                let inner = self.txn.savepoint();
+                self.txn.release(&inner);
             }
             let outcome = self.statement().await;
             let is_duplicate = outcome.as_ref().is_err_and(|error| error.code() == Code::DuplicateKey);

@@ -142,6 +142,12 @@ impl Transaction {
         Savepoint { number, edits: self.edits.len() }
     }
 
+    /// Frees a savepoint and the later ones.
+    pub fn release(&mut self, savepoint: &Savepoint) {
+        let (txn, number) = (self.id, savepoint.number);
+        self.amps().for_each(|node| on(node, move || amp().with_work(txn, |work| work.forget_from(number))));
+    }
+
     /// Undoes what came after a savepoint, which can then be used again.
     pub fn rollback_to(&mut self, savepoint: &Savepoint) {
         let (txn, number) = (self.id, savepoint.number);

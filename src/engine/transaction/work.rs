@@ -28,6 +28,10 @@ impl Work {
         self.savepoints.push((number, self.drafts.iter().map(Draft::fork).collect()));
     }
 
+    pub(crate) fn forget_from(&mut self, number: u32) {
+        self.savepoints.truncate(self.savepoints.partition_point(|saved| saved.0 < number));
+    }
+
     /// An AMP that the transaction reached only later has no such savepoint, and had nothing then.
     pub(crate) fn restore(&mut self, number: u32) {
         self.savepoints.retain(|saved| saved.0 <= number);

@@ -73,7 +73,9 @@ impl Session {
             }
             (Control::Release(name), _) => {
                 let position = self.savepoint(name)?;
-                self.begun().savepoints.truncate(position);
+                let open = self.begun();
+                open.txn.release(&open.savepoints[position].1);
+                open.savepoints.truncate(position);
                 "RELEASE"
             }
             (Control::RollbackTo(name), block) => {

@@ -10,7 +10,7 @@ use std::{
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::{Row, RowId, Table, Value};
 
-use super::{Lookup, Merged, TableStore, merge, row_set::RowSet};
+use super::{Lookup, Merged, TableStore, id_list::IdList, merge, row_set::RowSet};
 use crate::{
     FileError, Gathered, LiveRun, PageBounds, Place, ScanSpec, View,
     dead::Dead,
@@ -21,6 +21,8 @@ use crate::{
 
 /// Up to this many Row IDs are looked up one by one. More are matched page by page.
 const FEW_ROWS: usize = 16;
+/// The most single rows that a savepoint copies.
+const COPIED_ROWS: usize = 64;
 
 /// Clones are handles to the same changes. `fork` makes a copy.
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub(super) struct Workspace {
     /// The committed rows that it deleted: by place for readers, and by Row ID for the log.
     pub(super) gone: BTreeMap<u64, Dead>,
     pub(super) gone_from_tail: BTreeSet<RowId>,
-    deleted: Vec<u64>,
+    deleted: IdList,
     tombstones: Vec<LiveRun>,
     deleted_ranges: Vec<DeletedRange>,
     followed: bool,
@@ -77,6 +79,13 @@ impl Draft {
 
     /// A copy that later changes leave alone, for a savepoint.
     pub fn fork(&self) -> Self {
+        // Copies share runs and bitmaps, but not what they know of tails.
+        if self.workspace.borrow().own.tail.count > COPIED_ROWS {
+            self.workspace.borrow_mut().own.seal(&self.table.volume);
+        }
+        if self.workspace.borrow().gone_from_tail.len() > COPIED_ROWS {
+            self.table.seal();
+        }
         let fork = Self { table: self.table.clone(), workspace: Rc::new((*self.workspace).clone()) };
         if fork.workspace.borrow().followed {
             self.table.deleters.borrow_mut().push(Rc::downgrade(&fork.workspace));
@@ -150,7 +159,9 @@ impl Draft {
                 None => workspace.gone.entry(place.run).or_default().insert(place.page, place.row.into()),
             },
         };
-        workspace.deleted.extend(new.then_some(id.0));
+        if new {
+            workspace.deleted.push(id.0);
+        }
         self.follow(workspace);
         new
     }
@@ -266,13 +277,13 @@ impl Draft {
     pub async fn spill(&self, table: &Table) -> Result<(), FileError> {
         let volume = &self.table.volume;
         if self.workspace.borrow().deleted.len() > volume.tuning.logged_deletes {
-            let ids = order::by_row_id(&self.workspace.borrow().deleted).0;
+            let ids = order::by_row_id(&self.workspace.borrow().deleted.to_vec()).0;
             let mut writer = RunWriter::new(volume, None);
             writer.append(Gathered { parts: &[], order: &[], ids: &ids }).await?;
             let run = writer.finish().await?;
             let workspace = &mut *self.workspace.borrow_mut();
             workspace.tombstones.push(run);
-            workspace.deleted.drain(..ids.len());
+            workspace.deleted.remove_first(ids.len());
         }
         let inline: Vec<_> = self
             .workspace
@@ -298,7 +309,7 @@ impl Draft {
         let tombstones = tombstones.iter().map(LiveRun::store).collect();
         TableChange {
             truncated: *truncated,
-            deleted: deleted.clone(),
+            deleted: deleted.to_vec(),
             tombstones,
             deleted_ranges: deleted_ranges.clone(),
             ..own.store(self.table.id)

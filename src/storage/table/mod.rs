@@ -1,6 +1,7 @@
 //! One table's rows on one AMP: the committed ones, and each open transaction's draft.
 
 mod draft;
+mod id_list;
 mod lookup;
 mod merge;
 mod partitions;
