@@ -11,6 +11,7 @@ use crate::support::{Daemon, run, scratch};
 
 const QUERIES: &str = "
     SELECT ROWID, t.* FROM shop.every_type t ORDER BY id;
+    SELECT name FROM shop.every_type WHERE id = 2;
     SELECT count(*), sum(n), sum(price), min(noise), max(noise), count(DISTINCT note), max(kind) FROM shop.long WHERE price < 1e9;
     SELECT * FROM shop.long WHERE price >= 1e9 OR n % 300 = 1 ORDER BY n;
     SELECT * FROM shop.days ORDER BY 1;
@@ -50,7 +51,9 @@ fn copy(from: &Path, to: &Path) {
 #[tokio::test]
 async fn every_stored_version_gives_the_answers_of_a_fresh_database() {
     let expected = sql(&made_afresh().await.data(), QUERIES).unwrap();
-    assert!(expected.contains("99999999999999999999999999999999999999") && expected.contains("NaN"));
+    for part in [",99999999999999999999999999999999999999,", ",NaN,", "name\nAda\n"] {
+        assert!(expected.contains(part), "{part} is not in {expected}");
+    }
     for version in 1..=FORMAT_VERSION {
         let data = scratch();
         copy(&fixture(version), data.path());

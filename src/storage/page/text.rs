@@ -152,7 +152,10 @@ pub(super) fn store_words<C: Copy + Into<usize>>(
         return concatenate(words.iter().copied(), &mut stored.offsets, &mut stored.bytes);
     }
     let (mut used, mut ranks) = ([false; MOST_SORTED], [0; MOST_SORTED]);
-    codes.iter().for_each(|&code| used[code.into() % MOST_SORTED] = true);
+    // Not a NULL's word: readers take the packed offset for the code, so the least code must be 0.
+    for (row, &code) in codes.iter().enumerate() {
+        used[code.into() % MOST_SORTED] |= stored.validity.is_empty() || is_set(&stored.validity, row);
+    }
     let mut kept: Vec<_> = words.iter().copied().zip(0..).filter(|&(_, code)| used[code]).collect();
     kept.sort_unstable_by_key(|(word, _)| word.bytes());
     (0..).zip(&kept).for_each(|(rank, &(_, code))| ranks[code] = rank);
