@@ -17,7 +17,7 @@ use ampdb_bynet::{Priority, spawn};
 
 use crate::{
     Memory,
-    disk::{File, IoBuffer},
+    disk::{File, IoBuffer, SECTOR},
     run::Run,
 };
 
@@ -32,6 +32,11 @@ pub(crate) struct Block {
 impl Block {
     pub(crate) fn new(bytes: IoBuffer) -> Arc<Self> {
         Arc::new(Self { bytes, used: AtomicBool::new(false) })
+    }
+
+    /// The memory that it really takes: the allocator rounds its size up, and adds room to align it.
+    fn weight(&self) -> u64 {
+        (self.len() + self.len() / 8 + SECTOR) as u64
     }
 
     #[inline]
@@ -80,9 +85,9 @@ impl Cache {
     }
 
     pub(crate) fn keep(&self, block: Arc<Block>, run: Weak<Run>, reason: Use) {
-        self.memory.count_cached(block.len() as i64);
+        self.memory.count_cached(block.weight() as i64);
         let mut queues = self.queues.borrow_mut();
-        queues[reason as usize].bytes += block.len() as u64;
+        queues[reason as usize].bytes += block.weight();
         queues[reason as usize].blocks.push_back((block, run));
         drop(queues);
         self.trim();
@@ -98,8 +103,8 @@ impl Cache {
             if block.used.swap(false, Relaxed) {
                 queue.blocks.push_back((block, run));
             } else {
-                queue.bytes -= block.len() as u64;
-                self.memory.count_cached(-(block.len() as i64));
+                queue.bytes -= block.weight();
+                self.memory.count_cached(-(block.weight() as i64));
             }
         }
     }
@@ -116,7 +121,7 @@ impl Cache {
                 queue.blocks.retain(|(_, run)| run.strong_count() > 0);
                 let before = std::mem::replace(
                     &mut queue.bytes,
-                    queue.blocks.iter().map(|(block, _)| block.len() as u64).sum(),
+                    queue.blocks.iter().map(|(block, _)| block.weight()).sum(),
                 );
                 cache.memory.count_cached(queue.bytes as i64 - before as i64);
             }
