@@ -86,19 +86,22 @@ pub(super) async fn execute(points: Arc<[Routed]>, errand: Errand) -> Outcome {
     outcome
 }
 
-fn requests(routed: &Routed) -> impl Iterator<Item = Request> {
-    let severity = severity(&routed.point);
-    let lineage = routed.lock.and_then(|row| Some([row.parent()?.parent()?, row.parent()?, row]));
-    lineage.into_iter().flatten().zip([
-        Mode::intention(severity),
-        Mode::intention(severity),
-        Mode::whole(severity),
-    ])
+/// Each point's lock, after the intentions above it unless the point before had the same.
+fn requests<'a>(points: impl Iterator<Item = &'a Routed>) -> impl Iterator<Item = Request> {
+    let mut last = None;
+    let lineage = move |routed: &Routed| {
+        let (row, severity) = (routed.lock?, severity(&routed.point));
+        let (table, intention) = (row.parent()?, Mode::intention(severity));
+        let known = if last.replace((table, intention)) == Some((table, intention)) { 2 } else { 0 };
+        let all = [(table.parent()?, intention), (table, intention), (row, Mode::whole(severity))];
+        Some(all.into_iter().skip(known))
+    };
+    points.filter_map(lineage).flatten()
 }
 
 async fn lock(amp: &Amp, own: impl Iterator<Item = &Routed> + Clone, errand: Errand) -> Result<()> {
     let (site, txn) = (Site::Amp(amp.number), errand.txn);
-    if let Err(busy) = lock_site().try_on_amp(txn, own.clone().flat_map(requests)) {
+    if let Err(busy) = lock_site().try_on_amp(txn, requests(own.clone())) {
         if !errand.may_wait {
             return Err(refusal(busy));
         }
@@ -106,7 +109,7 @@ async fn lock(amp: &Amp, own: impl Iterator<Item = &Routed> + Clone, errand: Err
             lock_site().release(site, txn);
         }
         let mut ordered = BTreeMap::<Object, Mode>::new();
-        for (object, mode) in own.clone().flat_map(requests) {
+        for (object, mode) in requests(own.clone()) {
             ordered.entry(object).and_modify(|joined| *joined = joined.join(mode)).or_insert(mode);
         }
         let (reply, answer) = reply();

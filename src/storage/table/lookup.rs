@@ -45,7 +45,8 @@ impl TableStore {
         self.activity.looked_up();
         let mut pinned = Vec::new();
         loop {
-            let search = self.search(draft, lookup);
+            let mut search = Search { lookup, found: SmallVec::new(), missing: Vec::new(), done: false };
+            self.search(draft, &mut search);
             if search.missing.is_empty() {
                 return Ok(search.found);
             }
@@ -55,10 +56,9 @@ impl TableStore {
         }
     }
 
-    fn search<'a>(&self, draft: Option<&Draft>, lookup: &'a Lookup<'a>) -> Search<'a> {
-        self.conform(lookup.table);
-        draft.inspect(|draft| draft.conform(lookup.table));
-        let mut search = Search { lookup, found: SmallVec::new(), missing: Vec::new(), done: false };
+    fn search(&self, draft: Option<&Draft>, search: &mut Search<'_>) {
+        self.conform(search.lookup.table);
+        draft.inspect(|draft| draft.conform(search.lookup.table));
         let workspace = draft.map(|draft| draft.workspace.borrow());
         if let Some(workspace) = &workspace {
             search.row_set(&workspace.own, None);
@@ -66,7 +66,6 @@ impl TableStore {
         if workspace.as_ref().is_none_or(|workspace| !workspace.truncated) {
             search.row_set(&self.committed.borrow(), workspace.as_deref());
         }
-        search
     }
 }
 
@@ -128,14 +127,16 @@ impl Search<'_> {
             .into_iter()
             .chain(positions.clone().map(|position| run.slot_of(table.columns[position].id, position)));
         let indexes = slots.map(|slot| slot.map(|slot| run.chunk_index(page, slot)));
-        let chunks =
-            indexes.clone().map(|index| index.map_or(Some(None), |index| run.loaded(index).map(Some)));
-        let Some(chunks) = chunks.collect::<Option<SmallVec<[Option<Chunk>; 16]>>>() else {
-            // The hashes too, so that they stay in memory for the next pass.
-            return self
-                .missing
-                .push((run.clone(), indexes.flatten().chain([run.chunk_index(page, 0)]).collect()));
-        };
+        let mut chunks = SmallVec::<[Option<Chunk>; 8]>::new();
+        for index in indexes.clone() {
+            let chunk = index.and_then(|index| run.loaded(index));
+            if index.is_some() && chunk.is_none() {
+                // The hashes too, so that they stay in memory for the next pass.
+                let indexes = indexes.flatten().chain([run.chunk_index(page, 0)]);
+                return self.missing.push((run.clone(), indexes.collect()));
+            }
+            chunks.push(chunk);
+        }
         let uniquenesses = chunks[0].as_ref().expect("every run has them").packed();
         while let Some(row) = rows.next().filter(|_| !self.done) {
             let values = chunks[1..].iter().zip(positions.clone()).map(|(chunk, position)| {
