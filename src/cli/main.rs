@@ -75,6 +75,8 @@ fn run() -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
+    // The first touch of fresh memory can cost more than the work done in it, so keep what was freed a while.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 5000);
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

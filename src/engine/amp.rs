@@ -63,6 +63,8 @@ pub(crate) struct Amp {
     pub works: RefCell<Map<TxnId, Work>>,
     pub keys: KeySlots,
     pub intakes: RefCell<Map<u64, Rc<Intake>>>,
+    /// Large runs are encoded one at a time. Loads that shared the core would all wait for the device at once.
+    pub staging_turn: Mutex<()>,
     pub pins: RefCell<Map<u64, BTreeMap<TableId, View>>>,
 
     // As a coordinator.

@@ -177,6 +177,7 @@ async fn recover(setup: Setup, buckets: BucketMap) -> Result<()> {
             works: Default::default(),
             keys: Default::default(),
             intakes: Default::default(),
+            staging_turn: Default::default(),
             pins: Default::default(),
             sessions: Default::default(),
             sequence: Cell::new(marks.iter().map(|marks| marks[number]).max().unwrap_or(0)),

@@ -41,7 +41,7 @@ pub use page::{
 };
 pub use record::{DeletedRange, Edit, Shared};
 pub use recovery::Recovery;
-pub use run::{Gathered, LiveRun, write_run};
+pub use run::{Gathered, LiveRun, encode_run};
 pub use scan::{PageBounds, PageFilter, Scan, ScanSpec, View};
 pub use signal::Signal;
 pub use store::{Prepared, Store};

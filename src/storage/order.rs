@@ -1,46 +1,71 @@
 //! Sorts rows by hash, which is random order, so a radix sort beats any that compares.
 
+use std::ops::Range;
+
 /// The indexes of `keys` in the order of their high halves. Equal ones keep their order.
 pub fn by_hash(keys: &[u64]) -> Vec<u32> {
-    const BITS: usize = 11;
-    let mut items: Vec<u64> = keys.iter().zip(0..).map(|(key, index)| key & !0 << 32 | index).collect();
+    const BITS: u32 = 11;
+    let mut items: Vec<u64> =
+        keys.iter().enumerate().map(|(index, key)| key & !0 << 32 | index as u64).collect();
     if items.len() < 1 << (BITS - 2) {
         items.sort_unstable();
         return items.iter().map(|&item| item as u32).collect();
     }
-    let digit = |item: u64, pass: usize| (item >> (32 + pass * BITS)) as usize % (1 << BITS);
-    let mut starts = [[0u32; 1 << BITS]; 3];
+    // Two passes over the highest bits that differ leave few ties.
+    let hashes = || keys.iter().map(|key| (key >> 32) as u32);
+    let least = hashes().fold(u32::MAX, u32::min);
+    let shift =
+        32 + (u32::BITS - (hashes().fold(0, u32::max) - least).leading_zeros()).saturating_sub(2 * BITS);
+    let prefix = |item: u64| ((item - (u64::from(least) << 32)) >> shift) as usize;
+    let digit = |item: u64, pass: u32| (prefix(item) >> (pass * BITS)) % (1 << BITS);
+    let mut starts = [[0u32; 1 << BITS]; 2];
     for &item in &items {
-        (0..3).for_each(|pass| starts[pass][digit(item, pass)] += 1);
+        starts[0][digit(item, 0)] += 1;
+        starts[1][digit(item, 1)] += 1;
     }
     for counts in &mut starts {
         counts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
     }
-    let mut next = |item, pass: usize| {
-        let start = &mut starts[pass][digit(item, pass)];
-        std::mem::replace(start, *start + 1) as usize
+    let mut pass = |pass: u32, from: &[u64], to: &mut [u64]| {
+        for &item in from {
+            let start = &mut starts[pass as usize][digit(item, pass)];
+            to[std::mem::replace(start, *start + 1) as usize] = item;
+        }
     };
-    let (mut other, mut order) = (vec![0; items.len()], vec![0; items.len()]);
-    items.iter().for_each(|&item| other[next(item, 0)] = item);
-    other.iter().for_each(|&item| items[next(item, 1)] = item);
-    items.iter().for_each(|&item| order[next(item, 2)] = item as u32);
-    order
+    let mut other = vec![0; items.len()];
+    pass(0, &items, &mut other);
+    pass(1, &other, &mut items);
+    sort_ties(&mut items, prefix, |items, ties| items[ties].sort_unstable());
+    items.iter().map(|&item| item as u32).collect()
+}
+
+/// Calls `sort` for each stretch of items that share a prefix and are out of order.
+#[inline(always)]
+fn sort_ties(
+    items: &mut [u64],
+    prefix: impl Fn(u64) -> usize,
+    mut sort: impl FnMut(&mut [u64], Range<usize>),
+) {
+    let mut next = 1;
+    while let Some(found) =
+        items.get(next - 1..).and_then(|rest| rest.windows(2).position(|pair| pair[0] > pair[1]))
+    {
+        let at = next + found;
+        let is_tie = |&&item: &&u64| prefix(item) == prefix(items[at]);
+        let start = at - items[..at].iter().rev().take_while(is_tie).count();
+        next = at + items[at..].iter().take_while(is_tie).count();
+        sort(items, start..next);
+    }
 }
 
 /// Finishes a sort by Row ID of `ids` that are in hash order, moving `rows` with them.
 pub fn within_hashes<T: Copy>(ids: &mut [u64], rows: &mut [T]) {
-    let mut next = 1;
-    while let Some(found) =
-        ids.get(next - 1..).and_then(|rest| rest.windows(2).position(|pair| pair[0] > pair[1]))
-    {
-        let (at, hash) = (next + found, ids[next + found] >> 32);
-        let start = at - ids[..at].iter().rev().take_while(|&&id| id >> 32 == hash).count();
-        let end = at + ids[at..].iter().take_while(|&&id| id >> 32 == hash).count();
-        let mut group: Vec<_> = (start..end).map(|index| (ids[index], rows[index])).collect();
+    let sort = |ids: &mut [u64], ties: Range<usize>| {
+        let mut group: Vec<_> = ties.clone().map(|index| (ids[index], rows[index])).collect();
         group.sort_by_key(|&(id, _)| id);
-        (start..).zip(group).for_each(|(index, pair)| (ids[index], rows[index]) = pair);
-        next = end;
-    }
+        ties.zip(group).for_each(|(index, pair)| (ids[index], rows[index]) = pair);
+    };
+    sort_ties(ids, |id| (id >> 32) as usize, sort);
 }
 
 /// Row IDs in order, each with its index in `ids`.

@@ -7,10 +7,10 @@ use std::{
     rc::Rc,
 };
 
-use ampdb_bynet::yield_if_needed;
+use ampdb_bynet::{Priority, at_priority, yield_if_needed};
 use ampdb_locks::TxnId;
 use ampdb_rows::{Code, Error, Result};
-use ampdb_storage::{Draft, Gathered, LiveRun, Part, Reservation, Signal, order, write_run};
+use ampdb_storage::{Draft, Gathered, LiveRun, Part, Reservation, Signal, encode_run, order};
 use futures::lock::Mutex;
 
 use super::{Load, LoadCounts, changed, settle::settle};
@@ -168,6 +168,12 @@ impl Intake {
         let (table, store) = (&load.0.table, &self.amp.store);
         load.0.interrupt.check()?;
         store.wait_for_merges(&store.table(table.id)).await;
+        if kind == Kind::Insert || Key::any_secondary(table) {
+            // Building the index can take long, so it must not hold the turn.
+            self.keys(load).await?;
+        }
+        let is_large = pending.rows > STRIDE;
+        let turn = if is_large { Some(self.amp.staging_turn.lock().await) } else { None };
         // For the sort, and the columns in its order.
         pending.memory.grow((32 + 8 * table.columns.len() as u64) * pending.rows as u64)?;
         let (mut ids, mut order) =
@@ -191,7 +197,11 @@ impl Intake {
         }
         order::within_hashes(&mut ids, &mut order);
         let parts: Vec<_> = pending.shares.drain(..).map(|share| share.part).collect();
-        Ok(write_run(&store.volume, table, Gathered { parts: &parts, order: &order, ids: &ids }).await?)
+        let writing =
+            encode_run(&store.volume, table, Gathered { parts: &parts, order: &order, ids: &ids }).await?;
+        drop((turn, parts, order, ids));
+        // Otherwise each of its steps would wait for a time slice of the next run.
+        Ok(if is_large { at_priority(Priority::Latency, writing).await? } else { writing.await? })
     }
 
     async fn delete_doomed(&self, load: &Load, draft: &Draft) -> Result<()> {

@@ -14,7 +14,7 @@ use std::{
 use ampdb_rows::RowId;
 pub(crate) use file::RunFile;
 use rkyv::{Archive, Deserialize, Serialize, rancor};
-pub use writer::{Gathered, write_run};
+pub use writer::{Gathered, encode_run};
 pub(crate) use writer::{RunWriter, inline_run};
 
 use crate::{

@@ -69,11 +69,16 @@ struct Stripe<B> {
     chunks: Range<usize>,
 }
 
-/// Writes one batch of rows as a run, which is durable when this ends unless it is inline.
-pub async fn write_run(volume: &Rc<Volume>, table: &Table, rows: Gathered<'_>) -> Result<LiveRun, FileError> {
+/// Encodes one batch of rows as a run. Only waits for the device are left to the future that it gives,
+/// at whose end the run is durable unless it is inline.
+pub async fn encode_run(
+    volume: &Rc<Volume>,
+    table: &Table,
+    rows: Gathered<'_>,
+) -> Result<impl Future<Output = Result<LiveRun, FileError>> + use<>, FileError> {
     let mut writer = RunWriter::new(volume, Some(table));
     writer.append(rows).await?;
-    writer.finish().await
+    Ok(writer.finish())
 }
 
 /// Makes a run in memory at once, whatever its size.
