@@ -34,7 +34,7 @@ def file(size: Size, ending: str, *, repeats: bool = False) -> Path:
     return path
 
 
-def loading(size: Size, load: Callable[[System], float]) -> Figures:
+def loading(size: Size, systems: list[System], load: Callable[[System], float]) -> Figures:
     """Times `load` into an empty table, whose key only the servers enforce."""
     table, figures = size.parcels.named("arriving"), {}
 
@@ -42,24 +42,49 @@ def loading(size: Size, load: Callable[[System], float]) -> Figures:
         system.create(table, enforce=isinstance(system, Server))
         return load(system)
 
-    for system in size.systems():
+    for system in systems:
         figures[system.name] = size.lab.median(partial(once, system))
         size.lab.check_loaded(system, table)
         system.drop(table.name)
     return figures
 
 
-def peer_load(size: Size, peer: System, ending: str) -> float:
-    return timed(
-        partial(peer.load_file, "arriving", file(size, "csv" if isinstance(peer, Server) else ending))
-    )
+def peer_loads(size: Size, peers: list[System], ending: str) -> Figures:
+    def measure(peer: System, path: Path) -> float:
+        return loading(size, [peer], lambda _: timed(partial(peer.load_file, "arriving", path)))[peer.name]
+
+    paths = {peer: file(size, "csv" if isinstance(peer, Server) else ending) for peer in peers}
+    return {
+        peer.name: size.lab.shared((peer, path), partial(measure, peer, path)) for peer, path in paths.items()
+    }
 
 
-def peer_export(size: Size, peer: System, ending: str) -> float:
-    path = size.lab.directory / f"leaving.{ending}"
-    if isinstance(peer, Server):
-        return timed(lambda: peer.psql(f"\\copy parcels TO '{path}' (FORMAT csv)"))
-    return timed(lambda: (peer.query(f"COPY parcels TO '{path}'"), command("sync", path)))
+def peer_exports(size: Size, peers: list[System], ending: str) -> Figures:
+    path = size.lab.directory / f"peer-{size.rows}.{ending}"
+
+    def export(peer: System) -> None:
+        if isinstance(peer, Server):
+            peer.psql(f"\\copy parcels TO '{path}' (FORMAT csv)")
+        else:
+            peer.query(f"COPY parcels TO '{path}'")
+            command("sync", path)
+
+    def measure(peer: System) -> float:
+        seconds = size.lab.median(partial(timed, partial(export, peer)))
+        path.unlink()
+        return seconds
+
+    return {peer.name: size.lab.shared((peer, path), partial(measure, peer)) for peer in peers}
+
+
+def servers_and_others(size: Size) -> tuple[list[System], list[System]]:
+    systems = size.systems()
+    return [s for s in systems if isinstance(s, Server)], [s for s in systems if not isinstance(s, Server)]
+
+
+def file_ending(kind: str) -> str:
+    """For a peer that has no COPY through a socket."""
+    return "csv" if kind in ("csv", "text") else "parquet"
 
 
 def nearest(server: Server, kind: str) -> str:
@@ -67,58 +92,47 @@ def nearest(server: Server, kind: str) -> str:
 
 
 def copy_in(kind: str, size: Size) -> Timings:
-    def load(system: System) -> float:
-        if not isinstance(system, Server):
-            return peer_load(size, system, "csv" if kind in ("csv", "text") else "parquet")
-        data = system.copy_out("parcels", nearest(system, kind))
-        return system.copy(
-            "arriving", [copy_messages(data)], f"FORMAT {nearest(system, kind)}", connections=1
-        )
+    def load(server: System) -> float:
+        assert isinstance(server, Server)
+        path, options = size.lab.directory / "copied", f"FORMAT {nearest(server, kind)}"
+        server.psql(f"\\copy parcels TO '{path}' ({options})")
+        frames = [copy_messages(memoryview(path.read_bytes()))]
+        path.unlink()
+        return server.copy("arriving", frames, options, connections=1)
 
-    yield COPY, loading(size, load)
+    servers, others = servers_and_others(size)
+    yield COPY, loading(size, servers, load) | peer_loads(size, others, file_ending(kind))
 
 
 def load_file(ending: str, flags: str, size: Size) -> Timings:
-    def load(system: System) -> float:
-        if not isinstance(system, Ampdb):
-            return peer_load(size, system, ending)
+    def load(ampdb: System) -> float:
+        assert isinstance(ampdb, Ampdb)
         if "--create" in flags:
-            system.drop("arriving")
+            ampdb.drop("arriving")
         path = file(size, ending, repeats="--max-errors" in flags or "--on-conflict" in flags)
-        words: list[str | Path] = [
-            system.binary,
-            "load",
-            f"--url={system.url}",
-            "arriving",
-            path,
-            *flags.split(),
-        ]
+        words: list[str | Path] = [ampdb.binary, "load", f"--url={ampdb.url}", "arriving", path]
         # 3 says that rows were rejected.
-        return timed(lambda: command(*words, status=3 if "--max-errors" in flags else 0))
+        return timed(lambda: command(*words, *flags.split(), status=3 if "--max-errors" in flags else 0))
 
-    yield COMMAND, loading(size, load)
+    ampdb, *peers = size.systems()
+    yield COMMAND, loading(size, [ampdb], load) | peer_loads(size, peers, ending)
 
 
 def drained(size: Size, sql: Callable[[Server], str], ending: str) -> Figures:
-    figures = {}
-    for system in size.systems():
-        if isinstance(system, Server):
-            wire = Wire(system.private_url)
-            figures[system.name] = size.lab.median(
-                partial(timed, partial(wire.drain, sql(system), size.rows))
-            )
-            wire.close()
-        else:
-            figures[system.name] = size.lab.median(partial(peer_export, size, system, ending))
-    return figures
+    (servers, others), figures = servers_and_others(size), {}
+    for server in servers:
+        assert isinstance(server, Server)
+        wire = Wire(server.private_url)
+        figures[server.name] = size.lab.median(partial(timed, partial(wire.drain, sql(server), size.rows)))
+        wire.close()
+    return figures | peer_exports(size, others, ending)
 
 
 def copy_out(kind: str, size: Size) -> Timings:
-    ending = "csv" if kind in ("csv", "text") else "parquet"
-    yield (
-        COPY,
-        drained(size, lambda server: f"COPY parcels TO STDOUT (FORMAT {nearest(server, kind)})", ending),
-    )
+    def sql(server: Server) -> str:
+        return f"COPY parcels TO STDOUT (FORMAT {nearest(server, kind)})"
+
+    yield COPY, drained(size, sql, file_ending(kind))
 
 
 def exporting(size: Size, ending: str, export: Callable[[Ampdb, Path], object]) -> Figures:
@@ -129,9 +143,8 @@ def exporting(size: Size, ending: str, export: Callable[[Ampdb, Path], object]) 
     with duckdb.connect() as connection:
         found = connection.execute(sql.replace("FROM parcels", f"FROM '{path}'")).fetchall()
     answers.check("the export", sql, found, size.lab.reference(size.parcels, sql), 0.5)
-    figures |= {peer.name: size.lab.median(partial(peer_export, size, peer, ending)) for peer in peers}
     path.unlink()
-    return figures
+    return figures | peer_exports(size, peers, ending)
 
 
 def export_file(ending: str, size: Size) -> Timings:
@@ -152,11 +165,11 @@ def select_all(size: Size) -> Timings:
 
 TRANSFERS: dict[str, Callable[[Size], Timings]] = {
     **{f"copy-in-{kind}": partial(copy_in, kind) for kind in ("text", "csv", "binary", "arrow")},
-    **{f"load-{end}": partial(load_file, end, "") for end in ("csv", "csv.gz", "jsonl", "parquet")},
+    **{f"load-{end}": partial(load_file, end, "") for end in ("csv", "csv.zst", "jsonl", "parquet")},
     "load-create": partial(load_file, "csv", "--create --primary-index=tracking,leg --unique"),
     "load-skip": partial(load_file, "csv", "--on-conflict=skip"),
     "load-error-table": partial(load_file, "csv", "--max-errors=1000000"),
     "select-all": select_all,
     **{f"copy-out-{kind}": partial(copy_out, kind) for kind in ("text", "csv", "binary", "arrow")},
-    **{f"export-{end}": partial(export_file, end) for end in ("csv", "csv.gz", "jsonl", "parquet")},
+    **{f"export-{end}": partial(export_file, end) for end in ("csv", "csv.zst", "jsonl", "parquet")},
 }

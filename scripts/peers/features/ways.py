@@ -104,7 +104,7 @@ def timings(feature: Feature, size: Size) -> Iterator[tuple[str, Figures]]:
     timers = [Timer(system, feature) for system in size.systems(by_key=feature.by_key)]
     sql, timed = timers[0].sql, partial(measure, timers, runs=size.lab.options.runs)
     is_query = sql.startswith(("SELECT", "WITH"))
-    if is_query:
+    if is_query and size.is_small:
         timed(TEXT, runs=1)
     for way in WAYS:
         if way == COMMAND and "VOLATILE" in str(feature.before):
