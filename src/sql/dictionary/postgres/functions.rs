@@ -23,7 +23,9 @@ const TEXTS: Type = Type::Postgres(PgType::Array(DataType::Text));
 type Body = fn(&Call) -> Result<Option<Row>>;
 
 /// The name, the parameters, how many of them are needed, the result and the body.
-const FUNCTIONS: &[(&str, &[Type], usize, Type, Body)] = &[
+type Function = (&'static str, &'static [Type], usize, Type, Body);
+
+const FUNCTIONS: &[Function] = &[
     ("regclassin", &[TEXT], 1, INTEGER, |call| call.required("relation", call.relation_named(0)?)),
     ("to_regclass", &[TEXT], 1, CLASS, |call| one(call.relation_named(0)?)),
     ("regclassout", &[INTEGER], 1, TEXT, |call| {
@@ -134,7 +136,7 @@ const FUNCTIONS: &[(&str, &[Type], usize, Type, Body)] = &[
 ];
 
 pub(crate) fn function(scope: &Scope, name: &str, arguments: usize) -> Option<CatalogFunction> {
-    let fits = |(known, params, needed, ..): &&(&str, &[Type], usize, Type, Body)| {
+    let fits = |(known, params, needed, ..): &&Function| {
         *known == name && (*needed..=params.len()).contains(&arguments)
     };
     let (&(name, params, _, result, body), scope) = (FUNCTIONS.iter().find(fits)?, scope.clone());
