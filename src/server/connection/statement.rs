@@ -40,7 +40,8 @@ impl Statement {
             Some(pg_type) => Ok(Some(pg_type.data_type)),
             None if UNSPECIFIED.contains(oid) => Ok(None),
             None => {
-                Err(Error::new(Code::Unsupported, format!("parameters of type OID {oid} are not supported")))
+                Err(Error::new(Code::Unsupported, format!("parameters of type OID {oid} are not supported"))
+                    .with_hint("Send it as text. For an array, write IN with a parameter for each value."))
             }
         };
         let types = parse.oids.iter().map(data_type).collect::<Result<Vec<_>>>()?;

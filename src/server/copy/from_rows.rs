@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ampdb_bynet::{Priority, amps, call, here};
+use ampdb_engine::memory;
 use ampdb_rows::Result;
 use ampdb_sql::{CopyFormat, CopyIn};
 use futures::stream::FuturesOrdered;
@@ -14,7 +15,12 @@ use super::parse::{Parsed, Parser};
 use super::{malformed, tuples};
 use crate::limits;
 
-const CHUNK_BYTES: usize = 1 << 20;
+const LEAST_CHUNK_BYTES: usize = 64 << 10;
+const MOST_CHUNK_BYTES: usize = 1 << 20;
+/// A field of one byte can become a DECIMAL of 16.
+const MOST_GROWTH: usize = 16;
+/// The chunks under way, once parsed, are kept to this part of `--memory`.
+const MEMORY_SHARE: usize = 16;
 /// Chunks under way for each AMP, so that it has the next one when it finishes one.
 const CHUNKS_AHEAD: usize = 3;
 const MOST_CHUNKS_AHEAD: usize = 32;
@@ -24,11 +30,14 @@ pub async fn receive(stream: &mut CopyStream<'_>, load: &mut CopyIn) -> Result<(
     if load.options().format == CopyFormat::Binary {
         skip_binary_header(stream).await?;
     }
+    let ahead = (CHUNKS_AHEAD * amps()).min(MOST_CHUNKS_AHEAD);
+    let chunk_bytes = (memory().limit() as usize / MEMORY_SHARE / MOST_GROWTH / ahead)
+        .clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES);
     let mut parsing = FuturesOrdered::new();
     let mut lines = 0;
     let mut rest = Vec::new();
     for number in 0.. {
-        let (mut chunk, last) = next_chunk(stream, &parser, &mut rest).await?;
+        let (mut chunk, last) = next_chunk(stream, &parser, chunk_bytes, &mut rest).await?;
         let parser = parser.clone();
         parsing.push_back(call((here() + number) % amps(), Priority::Query, move || async move {
             parser.parse(&mut chunk, number == 0, last).await
@@ -36,7 +45,6 @@ pub async fn receive(stream: &mut CopyStream<'_>, load: &mut CopyIn) -> Result<(
         if last {
             break;
         }
-        let ahead = (CHUNKS_AHEAD * amps()).min(MOST_CHUNKS_AHEAD);
         let next = if parsing.len() >= ahead {
             parsing.next().await
         } else {
@@ -63,9 +71,10 @@ async fn push(load: &mut CopyIn, parsed: Parsed, lines: &mut u64) -> Result<()> 
 async fn next_chunk(
     stream: &mut CopyStream<'_>,
     parser: &Parser,
+    usual_bytes: usize,
     rest: &mut Vec<u8>,
 ) -> Result<(Block, bool)> {
-    let mut chunk = Block::new(CHUNK_BYTES.max(2 * rest.len()))?;
+    let mut chunk = Block::new(usual_bytes.max(2 * rest.len()))?;
     chunk[..rest.len()].copy_from_slice(rest);
     let mut filled = rest.len();
     loop {
