@@ -21,6 +21,7 @@ impl Tls {
             .and_then(Iterator::collect)
             .map_err(|cause| unreadable(certificate, cause))?;
         let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable(key, cause))?;
+        #[expect(deprecated, reason = "ring is the provider that builds with only a C compiler")]
         let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Tls(Arc::new(config).into()))

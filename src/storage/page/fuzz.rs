@@ -57,7 +57,7 @@ pub fn fuzz_page(bytes: &[u8]) {
 
 fn value(line: &[u8], data_type: T) -> Value<'_> {
     let int = line.iter().take(15).fold(0, |int, &byte| int << 8 | i128::from(byte));
-    let int = if line.len() % 2 == 0 { -int } else { int };
+    let int = if line.len().is_multiple_of(2) { -int } else { int };
     match data_type {
         _ if line.is_empty() => Value::Null,
         T::Varbyte(_) => Value::Bytes(line),
