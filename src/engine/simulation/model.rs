@@ -86,7 +86,7 @@ pub fn primary_index(key: u32) -> Value<'static> {
     if group >= 12 {
         return Value::Int(key.into());
     }
-    let mut bits = (group * 0x1555_5555) << 32 | member << 16 | member % 4;
+    let mut bits = (group * 0x1555_5555) << 32 | member << 16 | (member % 4);
     bits = (bits ^ bits >> 31 ^ bits >> 62).wrapping_mul(0x3196_42B2_D24D_8EC3);
     bits = (bits ^ bits >> 27 ^ bits >> 54).wrapping_mul(0x96DE_1B17_3F11_9089);
     Value::Int(((bits ^ bits >> 30 ^ bits >> 60) as i64).into())
