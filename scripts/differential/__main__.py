@@ -22,7 +22,9 @@ from .tables import table
 QUERIES_PER_SCHEMA = 100
 OVERFLOW = "22003"
 # These make DuckDB divide integers and sort NULLs as the standard mode does.
-SETTINGS = "SET integer_division = true; SET default_null_order = 'NULLS_LAST_ON_ASC_FIRST_ON_DESC'; SET threads = 1"
+SETTINGS = (
+    "SET integer_division = true; SET default_null_order = 'NULLS_LAST_ON_ASC_FIRST_ON_DESC'; SET threads = 1"
+)
 
 Rows = list[tuple[str, ...]]
 
@@ -37,7 +39,9 @@ def daemon(binary: Path, flags: list[str]) -> Iterator[psycopg.Connection]:
             try:
                 assert process.stdout is not None
                 address = process.stdout.readline().split()[-1]
-                with psycopg.connect(f"postgres://dbc:{password}@{address}/dbc", autocommit=True) as connection:
+                with psycopg.connect(
+                    f"postgres://dbc:{password}@{address}/dbc", autocommit=True
+                ) as connection:
                     yield connection
             finally:
                 process.terminate()
@@ -54,7 +58,9 @@ def plain(rows: Sequence[Sequence[object]], ordered: bool) -> Rows:
     return found if ordered else sorted(found)
 
 
-def compare(ours: psycopg.Connection, theirs: duckdb.DuckDBPyConnection, sql: str, ordered: bool) -> tuple[str, str]:
+def compare(
+    ours: psycopg.Connection, theirs: duckdb.DuckDBPyConnection, sql: str, ordered: bool
+) -> tuple[str, str]:
     """The outcome, and what to print if it is a difference."""
     try:
         expected = plain(theirs.execute(sql).fetchall(), ordered)

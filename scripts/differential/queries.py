@@ -137,7 +137,9 @@ class Writer:
             text += f" {kind} JOIN {right} ON {' AND '.join(conditions)}"
         conditions = [self.link(scope, outer)] if outer and self.chance(0.8) else []
         visible = scope + outer * self.chance(0.3)
-        conditions += [self.condition(visible, depth) for _ in range(self.random.choice([0, 0, 0, 1, 1, 1, 2]))]
+        conditions += [
+            self.condition(visible, depth) for _ in range(self.random.choice([0, 0, 0, 1, 1, 1, 2]))
+        ]
         return f"FROM {text}" + (f" WHERE {' AND '.join(conditions)}" if conditions else ""), scope
 
     def aggregate(self, kind: str, scope: Scope, over: str = "") -> str:
@@ -159,11 +161,15 @@ class Writer:
         forms: list[Callable[[], str]] = [
             lambda: self.aggregate(kind, scope, f" OVER ({partition})"),
             lambda: self.aggregate(kind, scope, f" OVER ({partition}{order})"),
-            lambda: self.aggregate(kind, scope, f" OVER ({partition}ORDER BY {self.leaf('int', scope)} + 0 RANGE {frame})"),
+            lambda: self.aggregate(
+                kind, scope, f" OVER ({partition}ORDER BY {self.leaf('int', scope)} + 0 RANGE {frame})"
+            ),
         ]
         if kind == "int":
             forms += [lambda: f"{self.one_of('RANK', 'DENSE_RANK')}() OVER ({partition}{order})"] * 2
-            forms += [lambda: f"{self.one_of('ROW_NUMBER()', 'NTILE(3)')} OVER ({total})"] * may_count_rows * 2
+            forms += (
+                [lambda: f"{self.one_of('ROW_NUMBER()', 'NTILE(3)')} OVER ({total})"] * may_count_rows * 2
+            )
         if kind == "float":
             share = self.one_of("PERCENT_RANK", "CUME_DIST")
             forms += [lambda: f"FLOOR({share}() OVER ({partition}{order}) * 64)"]
@@ -173,7 +179,9 @@ class Writer:
             rest = self.one_of("", ", 2", f", 3, {self.leaf(kind, scope)}")
             forms += [
                 lambda: self.aggregate(kind, scope, f" OVER ({total} ROWS {frame})"),
-                lambda: f"{name}({self.leaf(kind, scope)}{nulls}) OVER ({total} {self.one_of('', 'ROWS ' + frame)})",
+                lambda: (
+                    f"{name}({self.leaf(kind, scope)}{nulls}) OVER ({total} {self.one_of('', 'ROWS ' + frame)})"
+                ),
                 lambda: f"{shift}({self.leaf(kind, scope)}{rest}) OVER ({total})",
             ]
         return self.pick(*forms)
@@ -219,7 +227,9 @@ class Writer:
         return f" ORDER BY {', '.join(f'{key}{self.direction()}' for key in keys)}"
 
     def limit(self) -> str:
-        return f" LIMIT {self.random.randint(0, 9)}" + f" OFFSET {self.random.randint(1, 3)}" * self.chance(0.3)
+        return f" LIMIT {self.random.randint(0, 9)}" + f" OFFSET {self.random.randint(1, 3)}" * self.chance(
+            0.3
+        )
 
     def query(self, kinds: list[str], outer: Scope, depth: int) -> str:
         text = self.select(kinds, outer, depth)
@@ -242,5 +252,7 @@ class Writer:
             self.relations += [("w", [Column(f"c{number}", kind) for number, kind in enumerate(shared)])] * 3
         depth = self.random.choice([1, 1, 2, 2, 3])
         if self.chance(0.3):
-            return prefix + self.select(kinds, [], depth) + self.order(kinds) + self.limit() * self.chance(0.4), True
+            return prefix + self.select(kinds, [], depth) + self.order(kinds) + self.limit() * self.chance(
+                0.4
+            ), True
         return prefix + self.query(kinds, [], depth), False

@@ -12,7 +12,7 @@ use datafusion::{
 };
 
 use super::{
-    Binder, Bound, Type, Typed,
+    Binder, Bound, Typed,
     aggregates::refuse_aggregates,
     decorrelate::outer_columns,
     scope::{Reach, Scope, Visible, find, parts_of, table_columns},

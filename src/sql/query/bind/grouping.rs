@@ -6,9 +6,7 @@ use ampdb_rows::Code;
 use datafusion::{
     common::{Column, JoinType},
     functions_aggregate::min_max::min_udaf,
-    logical_expr::{
-        Aggregate, Expr, LogicalPlan, Operator, Union, binary_expr, expr::AggregateFunction, lit,
-    },
+    logical_expr::{Aggregate, Expr, LogicalPlan, Operator, Union, binary_expr, lit},
     sql::sqlparser::ast,
 };
 
@@ -231,7 +229,7 @@ impl Binder<'_> {
         keys: &[(Expr, Column)],
         calls: Vec<(Expr, Column)>,
     ) -> Result<LogicalPlan> {
-        let mut classes: Vec<(Option<Expr>, Vec<(AggregateFunction, Column)>)> = Vec::new();
+        let mut classes: Vec<(Option<Expr>, Vec<_>)> = Vec::new();
         for (call, name) in calls {
             let Expr::AggregateFunction(mut call) = call else { return unsupported(call) };
             let params = &mut call.params;

@@ -20,6 +20,7 @@ mod slices;
 mod sort;
 mod sources;
 mod spool;
+mod totals;
 mod window;
 
 use std::{

@@ -4,7 +4,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use ampdb_rows::{DataType, Slice, Value};
 use arrow::{
-    array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, UInt32Array, UInt64Array},
+    array::{
+        Array, ArrayRef, AsArray, BooleanBufferBuilder, Float64Array, Int64Array, RecordBatch, UInt32Array,
+        UInt64Array,
+    },
     buffer::BooleanBuffer,
     compute::{kernels::cmp::distinct, take},
     datatypes::{Float64Type, SchemaRef},
@@ -44,7 +47,10 @@ impl Changes {
             }
         }
         self.last = Some(keys.iter().map(|key| key.slice(rows - 1, 1)).collect());
-        Ok(BooleanBuffer::collect_bool(rows, |row| if row == 0 { first } else { rest.value(row - 1) }))
+        let mut changes = BooleanBufferBuilder::new(rows);
+        changes.append(first);
+        changes.append_buffer(&rest);
+        Ok(changes.finish())
     }
 }
 
@@ -70,6 +76,12 @@ pub fn rank(
     let ranked = batches.map(move |batch| {
         let batch = batch?;
         let (partitions, peers) = (partitions.find(&batch)?, peers.find(&batch)?);
+        if wanted == [0] && partitions.count_set_bits() == 0 {
+            let first = state[0] + 1;
+            state[0] += batch.num_rows() as u64;
+            let numbers = Arc::new(UInt64Array::from_iter_values(first..state[0] + 1));
+            return with_columns(&schema, &batch, batch.num_columns(), vec![numbers]);
+        }
         let states = partitions.iter().zip(&peers).map(|(restarts, moves_on)| {
             state = match (restarts, moves_on, state) {
                 (true, ..) => [1; 3],

@@ -3,14 +3,7 @@
 use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use ampdb_rows::DataType;
-use arrow::{
-    array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array, new_null_array},
-    compute::{
-        concat_batches, is_null,
-        kernels::{numeric::add, zip::zip},
-    },
-    datatypes::{Decimal128Type, SchemaRef},
-};
+use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
 use datafusion::{
     common::ScalarValue,
     execution::memory_pool::MemoryReservation,
@@ -26,18 +19,17 @@ use datafusion::{
 use futures::{StreamExt, TryStreamExt};
 
 use super::{
-    Batches, Links, Pass,
+    Batches, Pass,
     batches::{BATCH_ROWS, coalesce, execute, feed, in_pieces},
     bytes_of, generate,
     memory::reservation,
     picking::{Choice, Pick, Shift, pick, shift},
     running::{Changes, RANKINGS, Running, add_up, rank, spread},
-    spool::SpoolWriter,
 };
 use crate::query::{
     compile::{PROPERTIES, batch_of},
     error::{Result, out_of_spool},
-    functions::{arithmetic::overflow, sum},
+    functions::sum,
     steps::Step,
 };
 
@@ -152,7 +144,9 @@ impl Pass {
         let names: Vec<_> = calls.iter().map(|call| window_call(call).fun.name().to_owned()).collect();
         let argument = |call: &WindowFunction| bindings.compile(&call.params.args[0], &input.schema);
         let each = calls.iter().map(window_call).zip(&schema.fields()[first..]);
-        let batches = self.open(input)?;
+        let counts_rows = across && names.iter().all(|name| name == "row_number" || name == "rank");
+        let (batches, count) =
+            if counts_rows { self.open_counted(input)? } else { (self.open(input)?, None) };
         let mut computed = match method.operator {
             Operator::Rank => {
                 let wanted: Vec<_> = names
@@ -200,11 +194,7 @@ impl Pass {
         if let Some(group) = method.group {
             computed = spread(computed, changes(group == Group::Peers)?, first);
         }
-        Ok(if across {
-            carry_on(computed, names, schema, self.links(step.number, true), self.position())
-        } else {
-            computed
-        })
+        Ok(if across { self.carry_on(step, computed, names, count) } else { computed })
     }
 
     fn library_window(
@@ -314,71 +304,4 @@ fn by_whole_partitions(
             open.push(batch.slice(start, batch.num_rows() - start));
         }
     })
-}
-
-/// Adds to the last columns, which `names` computed, the totals of the AMPs that come before this one.
-fn carry_on(
-    mut batches: Batches,
-    names: Vec<String>,
-    schema: SchemaRef,
-    links: Links,
-    position: usize,
-) -> Batches {
-    generate(|out| async move {
-        let first = schema.fields().len() - names.len();
-        let (mut spool, mut rows) = (SpoolWriter::new(), 0);
-        let mut totals: Vec<_> =
-            schema.fields()[first..].iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-        while let Some(batch) = batches.try_next().await? {
-            rows += batch.num_rows() as u64;
-            if let Some(last) = batch.num_rows().checked_sub(1) {
-                let total = |(name, column): (&String, &ArrayRef)| {
-                    if name == "rank" {
-                        Arc::new(UInt64Array::from(vec![rows]))
-                    } else {
-                        column.slice(last, 1)
-                    }
-                };
-                totals = names.iter().zip(&batch.columns()[first..]).map(total).collect();
-                spool.push(batch)?;
-            }
-        }
-        let totals = RecordBatch::try_from_iter_with_nullable(
-            names.iter().zip(totals).map(|(name, total)| (name, total, true)),
-        )?;
-        let before: Vec<_> = links.share(totals).await.into_iter().take(position).flatten().collect();
-        let mut offsets: Vec<_> =
-            schema.fields()[first..].iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-        for totals in before {
-            offsets = offsets
-                .iter()
-                .zip(totals.columns())
-                .map(|(offset, total)| plus(offset, total))
-                .collect::<Result<_>>()?;
-        }
-        let mut batches = spool.finish()?.read();
-        while let Some(batch) = batches.try_next().await? {
-            let mut columns = batch.columns().to_vec();
-            for (column, offset) in columns[first..].iter_mut().zip(&offsets) {
-                *column = plus(column, offset)?;
-            }
-            out.emit(batch_of(&schema, columns, batch.num_rows())?).await;
-        }
-        Ok(())
-    })
-}
-
-/// Adds one value to a column. A NULL is a sum of nothing.
-fn plus(column: &ArrayRef, value: &ArrayRef) -> Result<ArrayRef> {
-    if value.is_null(0) {
-        return Ok(column.clone());
-    }
-    let value = ScalarValue::try_from_array(value, 0)?.to_scalar()?;
-    let sums = add(column, &value)?;
-    if let Some(decimals) = sums.as_primitive_opt::<Decimal128Type>() {
-        let too_large =
-            |_| overflow("SUM", DataType::Decimal { precision: 38, scale: decimals.scale() as u8 });
-        decimals.validate_decimal_precision(38).map_err(too_large)?;
-    }
-    Ok(if column.null_count() == 0 { sums } else { zip(&is_null(column)?, &value, &sums)? })
 }
