@@ -4,6 +4,9 @@ use tokio_postgres::error::SqlState;
 
 use crate::support::{Daemon, error, run, value};
 
+/// Makes a statement of a given size.
+type Form = fn(usize) -> String;
+
 fn nested(open: &str, inside: &str, close: &str, depth: usize) -> String {
     format!("{}{inside}{}", open.repeat(depth), close.repeat(depth))
 }
@@ -14,7 +17,7 @@ async fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
     let client = daemon.connect().await;
     run(&client, "CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER, note TEXT)").await;
     run(&client, "INSERT INTO t VALUES (1, 1, NULL)").await;
-    let forms: [(fn(usize) -> String, usize); 6] = [
+    let forms: [(Form, usize); 6] = [
         (|n| format!("SELECT {} FROM t", nested("(", "v", ")", n)), 90),
         (|n| format!("SELECT {} FROM t", nested("CASE WHEN v = 1 THEN ", "v", " END", n)), 90),
         (|n| nested("SELECT v FROM (", "SELECT v FROM t", ") x", n), 90),

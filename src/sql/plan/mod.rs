@@ -205,7 +205,7 @@ impl Planner<'_> {
                 self.attempt(|binder| Lookup::bind(binder, &plain, &table, severity))
         {
             self.columns = Some(columns);
-            return Ok(Action::Point(PointPlan::Lookup(lookup)));
+            return Ok(Action::Point(PointPlan::Lookup(Box::new(lookup))));
         }
         let plan = self.query(query, &[])?;
         self.columns = Some(result_columns(&plan));

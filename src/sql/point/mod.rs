@@ -19,7 +19,7 @@ pub(crate) use key::{KeyValue, column_of, conjuncts};
 pub(crate) use lookup::{Lookup, plain_select};
 
 pub(crate) enum PointPlan {
-    Lookup(Lookup),
+    Lookup(Box<Lookup>),
     Change(Arc<ChangeByKey>),
     Insert(InsertValues),
 }

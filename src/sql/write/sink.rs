@@ -39,7 +39,7 @@ impl Sink {
     }
 
     pub fn hold(&self, bytes: usize) -> Result<()> {
-        Ok(self.memory.lock().grow(bytes as u64)?)
+        self.memory.lock().grow(bytes as u64)
     }
 
     pub fn writer(&self) -> SinkWriter {
