@@ -4,8 +4,11 @@ import shutil
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from .. import answers, tables
 from ..lab import Lab
@@ -13,7 +16,7 @@ from ..results import Result, row, show
 from ..systems.base import BATCH_ROWS, share_out
 from ..systems.embedded import DuckDb
 from ..systems.servers import Ampdb, Server
-from ..systems.wire import Wire, copy_messages
+from ..systems.wire import Wire, copy_messages, message
 from ..tables import Table
 
 
@@ -179,15 +182,22 @@ def skewed_set(lab: Lab) -> Result:
     return against_itself(work, rates[0], rates[1], 1 / 3)
 
 
+def reusable(data: memoryview, batch: pa.Table) -> tuple[bytearray, NDArray[np.int64]]:
+    """A COPY's messages, and the keys inside them, which can be raised in place to make a new batch."""
+    frame, keys = bytearray(copy_messages(data, len(data))), batch["id"].to_numpy()
+    return frame, np.frombuffer(frame, np.int64, len(keys), frame.index(keys[:8].tobytes()))
+
+
+def check_keys(ampdb: Ampdb, rows: int) -> None:
+    sql = "SELECT COUNT(*), SUM(id) FROM loading"
+    answers.check(ampdb.name, sql, ampdb.query(sql), [[rows, rows * (rows - 1) // 2]])
+
+
 @row("load-long")
 def long_load(lab: Lab) -> Result:
-    """Sends the same batches ten times, with the keys raised in place, so that there is never a pause."""
+    """Sends the same batches ten times, so that there is never a pause."""
     ampdb, table = lab.ampdb, lab.events.named("loading")
-    batches = []
-    for batch in table.batches(BATCH_ROWS):
-        data, keys = ampdb.encode(batch), batch["id"].to_numpy()
-        frame = bytearray(copy_messages(data, len(data)))
-        batches.append((frame, np.frombuffer(frame, np.int64, len(keys), frame.index(keys[:8].tobytes()))))
+    batches = [reusable(ampdb.encode(batch), batch) for batch in table.batches(BATCH_ROWS)]
     ampdb.create(table, enforce=True)
     wires, ends = [Wire(ampdb.private_url) for _ in range(2)], [time.perf_counter()]
 
@@ -202,10 +212,47 @@ def long_load(lab: Lab) -> Result:
     for wire in wires:
         wire.close()
     merging, rows = ampdb.settle(table.name), 10 * len(table)
-    sql = "SELECT COUNT(*), SUM(id) FROM loading"
-    answers.check(ampdb.name, sql, ampdb.query(sql), [[rows, rows * (rows - 1) // 2]])
+    check_keys(ampdb, rows)
     ampdb.drop(table.name)
     first, last = len(table) / (ends[1] - ends[0]), len(table) / (ends[10] - ends[9])
     note = f"against {show(first, 'rows/s')}; one run; {merging:.1f} s of merging is left at the end"
     work = f"the last tenth of {show(rows)} events, against the first"
     return Result(work, "rows/s", {"ampdb": last}, 0.7, first, note)
+
+
+@row("load-small-memory")
+def small_memory(lab: Lab) -> Result:
+    """Sends the events five times in batches and five times in one COPY, and then kills the daemon."""
+    table, rows = lab.events.named("loading"), 10 * len(lab.events)
+    ampdb = Ampdb(lab.options.ampdb, lab.directory / "small", lab.programs, "--memory", "1G")
+    try:
+        batches = [reusable(ampdb.encode(batch), batch) for batch in table.batches(BATCH_ROWS)]
+        ampdb.create(table, enforce=True)
+        sql, started = "COPY loading FROM STDIN (FORMAT arrow)", time.perf_counter()
+        wire = Wire(ampdb.private_url)
+        for frame, keys in batches * 5:
+            wire.copy_in(sql, frame)
+            keys += len(table)
+        # One stream has one schema and one end, so those are cut out of each batch's own.
+        schema, end = table.data.schema.serialize().to_pybytes(), bytes(batches[0][0][-13:-5])
+        wire.start_copy(sql)
+        wire.socket.sendall(message(b"d", schema))
+        for frame, keys in batches * 5:
+            wire.socket.sendall(message(b"d", memoryview(frame)[5 + len(schema) : -13]))
+            keys += len(table)
+        wire.end_copy(copy_messages(end))
+        rate = rows / (time.perf_counter() - started)
+        wire.close()
+        check_keys(ampdb, rows)
+        status = Path(f"/proc/{ampdb.process.pid}/status").read_text().split()
+        peak, started = int(status[status.index("VmHWM:") + 1]) * 1024, time.perf_counter()
+        ampdb.restart("--memory", "1G")
+        ampdb.query("SELECT * FROM loading WHERE id = 1")
+        restart = time.perf_counter() - started
+        check_keys(ampdb, rows)
+    finally:
+        ampdb.close()
+        shutil.rmtree(ampdb.directory)
+    work = f"peak memory for {show(rows)} events with `--memory 1G`, half in one COPY, against 1.2 GB"
+    note = f"one run at {show(rate, 'rows/s')}; answers {show(restart, 's')} after a kill, of 5 s allowed"
+    return Result(work, "B", {"ampdb": peak}, 1, 1.2e9, note, met=peak < 1.2e9 and restart < 5)

@@ -49,8 +49,14 @@ class Wire:
                 return
 
     def copy_in(self, sql: str, messages: bytes | bytearray) -> None:
+        self.start_copy(sql)
+        self.end_copy(messages)
+
+    def start_copy(self, sql: str) -> None:
         self.socket.sendall(message(b"Q", sql.encode() + b"\0"))
         self.read_until(b"G")
+
+    def end_copy(self, messages: bytes | bytearray) -> None:
         self.socket.sendall(messages)
         self.read_until(b"Z")
 
