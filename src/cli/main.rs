@@ -1,5 +1,6 @@
 //! The `ampdb` command: one file for each subcommand.
 
+mod allocator;
 mod backup;
 mod bench;
 mod check;
@@ -19,9 +20,6 @@ mod sql;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A shared-nothing SQL daemon for durable keyed inserts and full scans.
 #[derive(Parser)]
@@ -75,8 +73,7 @@ fn run() -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    // The first touch of fresh memory can cost more than the work done in it, so keep what was freed a while.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 5000);
+    allocator::keep_freed_memory();
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -91,6 +91,9 @@ pub fn with_config_file(command: Command) -> Result<Command> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if args.memory.is_some() {
+        crate::allocator::return_freed_memory();
+    }
     let filter = EnvFilter::try_new(&args.log).context("invalid --log")?;
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     log.with_ansi(std::io::stderr().is_terminal()).init();

@@ -55,10 +55,11 @@ impl Memory {
         Reservation { memory: self.clone(), bytes: 0 }
     }
 
-    /// What all caches together may hold. An eighth stays free for what nobody counts: buffers in
-    /// flight, plans and the allocator's slack.
+    /// What all caches together may hold. An eighth stays free for the allocator's slack, and up to
+    /// another for what nobody counts: each AMP's buffers in flight, and plans.
     pub(crate) fn cache_room(&self) -> u64 {
-        (self.0.limit - self.0.limit / 8).saturating_sub(self.reserved())
+        let (eighth, buffers) = (self.0.limit / 8, (64 << 20) * bynet::amps() as u64);
+        (self.0.limit - eighth - buffers.min(eighth)).saturating_sub(self.reserved())
     }
 
     pub(crate) fn count_cached(&self, change: i64) {
@@ -66,7 +67,7 @@ impl Memory {
     }
 
     fn trim_caches(&self) {
-        if self.cached() > self.cache_room() && !self.0.trimming.swap(true, Relaxed) {
+        if self.cached() > 0 && self.cached() > self.cache_room() && !self.0.trimming.swap(true, Relaxed) {
             for amp in 0..bynet::amps() {
                 let memory = self.clone();
                 bynet::send(amp, move || {
