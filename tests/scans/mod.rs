@@ -100,6 +100,10 @@ async fn fill(client: &Client, rng: &mut StdRng, columns: &[random::Column]) {
         run(client, &format!("DELETE FROM t WHERE id % {step} = 1")).await;
         model.retain(|id, _| id % step != 1);
     }
+    // A lookup decodes single values, which a scan never does.
+    for (id, row) in model.iter().step_by(model.len() / 20 + 1) {
+        assert_eq!(&value(client, &format!("SELECT * FROM t WHERE id = {id}")).await, row);
+    }
     let expected: Vec<_> = model.into_values().collect();
     assert_same(&rows(client, "SELECT * FROM t ORDER BY id").await, &expected, "the stored rows");
 }
