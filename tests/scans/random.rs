@@ -13,12 +13,14 @@ pub enum Kind {
     Boolean,
 }
 
+type Draw = Box<dyn Fn(&mut StdRng) -> String>;
+
 pub struct Column {
     pub name: String,
     pub sql_type: String,
     kind: Kind,
     null_share: f64,
-    draw: Box<dyn Fn(&mut StdRng) -> String>,
+    draw: Draw,
 }
 
 const WORDS: [&str; 10] = ["red", "green", "", "Blue", "re", "été", "a%b", "reddish green", "dered", "x_y"];
@@ -46,7 +48,7 @@ pub fn decimal(unscaled: i128, scale: usize) -> String {
 
 impl Column {
     pub fn new(rng: &mut StdRng, name: String, kind: Kind) -> Column {
-        let (sql_type, draw): (String, Box<dyn Fn(&mut StdRng) -> String>) = match kind {
+        let (sql_type, draw): (String, Draw) = match kind {
             Kind::Integer => {
                 let (name, bits) =
                     pick(rng, &[("BYTEINT", 7), ("SMALLINT", 15), ("INTEGER", 31), ("BIGINT", 63)]);

@@ -10,6 +10,9 @@ use crate::scan::vector::kernels::map;
 use crate::scan::vector::mask::byte;
 use crate::scan::vector::{ANY, Data, Integers, Limits, Mask, Vector, float_ordinal, for_lanes, widen};
 
+/// Takes two operands, and the lanes where neither is NULL.
+type Binary<'a> = dyn Fn(&Vector, &Vector, Option<&Mask>) -> Option<Data> + 'a;
+
 impl Program {
     /// The node's value in each of the selection's lanes, or `None` if it is left to DataFusion.
     pub fn evaluate(&self, id: NodeId, selection: &Selection) -> Option<Vector> {
@@ -35,7 +38,7 @@ impl Program {
             let input = get(id)?;
             Some(Vector { data: f(&input)?, valid: input.valid })
         };
-        let binary = |a, b, f: &dyn Fn(&Vector, &Vector, Option<&Mask>) -> Option<Data>| {
+        let binary = |a, b, f: &Binary| {
             let (a, b) = (get(a)?, get(b)?);
             let valid = Mask::both(a.valid.as_ref(), b.valid.as_ref());
             Some(Vector { data: f(&a, &b, valid.as_ref())?, valid })

@@ -182,7 +182,8 @@ fn interpret(
     columns: impl IntoIterator<Item = (usize, ArrayRef)>,
     rows: usize,
 ) -> Result<ArrayRef> {
-    let mut fields = vec![Arc::new(Field::new("", DataType::Null, true)); schema.fields().len()];
+    let unread = Arc::new(Field::new("", DataType::Null, true));
+    let mut fields = vec![unread; schema.fields().len()];
     let mut arrays = vec![Arc::new(NullArray::new(rows)) as ArrayRef; fields.len()];
     for (column, array) in columns {
         (fields[column], arrays[column]) = (schema.fields()[column].clone(), array);
