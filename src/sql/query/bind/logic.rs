@@ -5,8 +5,8 @@ use datafusion::{
     sql::sqlparser::ast,
 };
 
-use super::{Binder, Typed, exprs::bare};
-use crate::query::{compile::simplify, error::Result, functions::sealed};
+use super::{Binder, Typed, exprs::bare, subqueries::subquery_of};
+use crate::query::{compile::simplify, error::Result, functions::sealed, logical::contains};
 
 /// DataFusion's `!` would turn EXISTS into a negated form, which nothing here reads.
 pub(super) fn not(condition: Expr) -> Expr {
@@ -37,6 +37,19 @@ fn listed(test: &Expr) -> Option<&Expr> {
         },
         _ => None,
     }
+}
+
+fn varies(item: &Expr) -> bool {
+    contains(item, |part| {
+        matches!(
+            part,
+            Expr::Column(_)
+                | Expr::OuterReferenceColumn(..)
+                | Expr::AggregateFunction(_)
+                | Expr::WindowFunction(_)
+        ) || subquery_of(part).is_some()
+            || part.is_volatile_node()
+    })
 }
 
 impl Binder<'_> {
@@ -82,6 +95,13 @@ impl Binder<'_> {
             1 => binary_expr(value, if negated { Operator::NotEq } else { Operator::Eq }, keys.remove(0)),
             _ if keys.iter().all(|key| key.as_literal().is_some_and(|key| !key.is_null())) => {
                 value.in_list(keys, negated)
+            }
+            // DataFusion tries a list on no rows to see if it is constant, and then takes a CASE for one.
+            _ if keys.iter().any(varies) => {
+                let value = Typed::boolean(value);
+                let tests = keys.into_iter().map(|key| Ok(self.repeat(&value)?.expr.eq(key)));
+                let any = connect(Operator::Or, tests.collect::<Result<_>>()?);
+                if negated { !any } else { any }
             }
             // The simplifier takes a list's items to be different from each other, and not NULL.
             _ => sealed(value.in_list(keys, negated)),
