@@ -34,14 +34,21 @@ struct Bucket {
 }
 
 impl Bucket {
-    /// The number of some key with this hash, or else 0.
+    /// A bit for each place that has this hash.
+    #[inline(always)]
+    fn ways_with(&self, hash: u32) -> u32 {
+        let mut ways = 0;
+        for way in 0..WAYS {
+            ways |= u32::from(self.hashes[way] == hash) << way;
+        }
+        ways
+    }
+
+    /// The number of the first key with this hash, or else of any key. Choosing among the numbers
+    /// themselves would compile to branches.
     #[inline(always)]
     fn guess(&self, hash: u32) -> usize {
-        let mut found = 0;
-        for way in 0..WAYS {
-            found = found.max(self.numbers[way] & u32::from(self.hashes[way] == hash).wrapping_neg());
-        }
-        found.saturating_sub(1) as usize
+        self.numbers[self.ways_with(hash).trailing_zeros() as usize % WAYS].saturating_sub(1) as usize
     }
 
     #[inline(always)]
@@ -83,8 +90,7 @@ impl Table {
         let (last, mut at) = (self.buckets.len() - 1, hash as usize);
         loop {
             let bucket = &mut self.buckets[at & last];
-            let mut ways =
-                (0..WAYS).fold(0u32, |ways, way| ways | u32::from(bucket.hashes[way] == hash) << way);
+            let mut ways = bucket.ways_with(hash);
             while ways != 0 {
                 let number = (bucket.numbers[ways.trailing_zeros() as usize] as usize).checked_sub(1);
                 if let Some(number) = number.filter(|&number| store.matches(row, number)) {
