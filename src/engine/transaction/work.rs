@@ -79,7 +79,10 @@ impl Amp {
             self.with_work(txn, |_| {});
         }
         let space = self.store.reserve(edits, &drafts).await?;
-        if let Some(work) = self.works.borrow_mut().get_mut(&txn) {
+        // Going back to a savepoint can bring back changes that needed the larger space.
+        if let Some(work) = self.works.borrow_mut().get_mut(&txn)
+            && (work.savepoints.is_empty() || space.bytes() > work.space.bytes())
+        {
             work.space = space;
         }
         Ok(())

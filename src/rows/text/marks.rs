@@ -13,6 +13,11 @@ impl Marks {
         Marks { needles, end: 0, bits: 0 }
     }
 
+    #[inline]
+    pub fn is_mark(&self, byte: u8) -> bool {
+        self.needles.contains(&byte)
+    }
+
     /// The length of `bytes` once there are no more.
     #[inline]
     pub fn next(&mut self, bytes: &[u8]) -> usize {
@@ -20,7 +25,7 @@ impl Marks {
             let Some(rest @ [_, ..]) = bytes.get(self.end..) else { return bytes.len() };
             self.bits = match rest.first_chunk() {
                 Some(block) => self.find(block),
-                None => rest.iter().rfold(0, |bits, byte| bits << 1 | u64::from(self.needles.contains(byte))),
+                None => rest.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(self.is_mark(byte))),
             };
             self.end += 64;
         }
@@ -30,6 +35,7 @@ impl Marks {
     }
 
     /// The comparisons become vector instructions, and each product gathers eight flags in one byte.
+    #[inline]
     fn find(&self, block: &[u8; 64]) -> u64 {
         let [a, b, c, d, e] = self.needles;
         let mut flags = [0u8; 64];

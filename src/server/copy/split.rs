@@ -1,6 +1,6 @@
 //! The rows of text and CSV COPY, by PostgreSQL's rules.
 
-use ampdb_rows::Result;
+use ampdb_rows::{Result, text::Marks};
 use ampdb_sql::{CopyFormat, CopyOptions};
 use memchr::{memchr_iter, memchr3_iter, memrchr_iter};
 
@@ -39,43 +39,6 @@ pub fn last_row_end(bytes: &[u8], options: &CopyOptions) -> Option<usize> {
     newline.map(|at| at + 1)
 }
 
-/// The places of the bytes that mean something, found 64 bytes at a time.
-struct Marks {
-    needles: [u8; 5],
-    /// The end of the 64 bytes that `bits` stands for.
-    end: usize,
-    bits: u64,
-}
-
-impl Marks {
-    /// The length of `bytes` once there are no more.
-    #[inline]
-    fn next(&mut self, bytes: &[u8]) -> usize {
-        while self.bits == 0 {
-            let Some(rest @ [_, ..]) = bytes.get(self.end..) else { return bytes.len() };
-            self.bits = match rest.first_chunk() {
-                Some(block) => self.find(block),
-                None => rest.iter().rfold(0, |bits, byte| bits << 1 | u64::from(self.needles.contains(byte))),
-            };
-            self.end += 64;
-        }
-        let at = self.end - 64 + self.bits.trailing_zeros() as usize;
-        self.bits &= self.bits - 1;
-        at
-    }
-
-    /// The comparisons become vector instructions, and each product gathers eight flags in one byte.
-    fn find(&self, block: &[u8; 64]) -> u64 {
-        let [a, b, c, d, e] = self.needles;
-        let mut flags = [0u8; 64];
-        for (flag, &byte) in flags.iter_mut().zip(block) {
-            *flag = u8::from((byte == a) | (byte == b) | (byte == c) | (byte == d) | (byte == e));
-        }
-        let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        flags.as_chunks().0.iter().rfold(0, |bits, flags| bits << 8 | gather(flags))
-    }
-}
-
 pub struct Lines<'a> {
     bytes: &'a mut [u8],
     options: &'a CopyOptions,
@@ -88,7 +51,7 @@ impl<'a> Lines<'a> {
     pub fn new(bytes: &'a mut [u8], options: &'a CopyOptions, last_chunk: bool) -> Lines<'a> {
         let [quote, escape] =
             if options.format == CopyFormat::Csv { [options.quote, options.escape] } else { [b'\\'; 2] };
-        let marks = Marks { needles: [options.delimiter, b'\n', b'\r', quote, escape], end: 0, bits: 0 };
+        let marks = Marks::new([options.delimiter, b'\n', b'\r', quote, escape]);
         let length = if last_chunk { without_end_marker(bytes).len() } else { bytes.len() };
         Lines { bytes: &mut bytes[..length], options, marks, at: 0, lines: 0 }
     }
@@ -175,7 +138,7 @@ impl<'a> Lines<'a> {
         let first = *mark;
         while !self.ends_field(*mark) {
             let next = *self.bytes.get(*mark + 1).ok_or_else(|| malformed("the data ends in a backslash"))?;
-            if self.marks.needles.contains(&next) {
+            if self.marks.is_mark(next) {
                 self.marks.next(self.bytes);
                 self.lines += u64::from(next == b'\n');
             }

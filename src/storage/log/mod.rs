@@ -68,6 +68,12 @@ pub struct LogSpace {
     total: Option<Rc<Cell<u64>>>,
 }
 
+impl LogSpace {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
 impl Drop for LogSpace {
     fn drop(&mut self) {
         self.total.iter().for_each(|total| total.update(|total| total - self.bytes));
