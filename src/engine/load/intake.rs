@@ -148,7 +148,7 @@ impl Intake {
         let number = self.stages_begun.replace(self.stages_begun.get() + 1);
         self.staging.update(|staging| staging + 1);
         self.stage_ended.notify();
-        let run = self.write(load, kind, pending).await;
+        let run = self.write(load, kind, pending, number == 0).await;
         self.staging.update(|staging| staging - 1);
         self.stage_ended.notify();
         self.staged.borrow_mut().insert(number, run?);
@@ -163,8 +163,9 @@ impl Intake {
         Ok(&self.keys.get().expect("it was just set").0)
     }
 
-    /// Sorts the rows, numbers them and writes them as one run.
-    async fn write(&self, load: &Load, kind: Kind, mut pending: Pending) -> Result<LiveRun> {
+    /// Sorts the rows, numbers them and writes them as one run. Only a load's first run may stay in memory:
+    /// with little of that, every run is small.
+    async fn write(&self, load: &Load, kind: Kind, mut pending: Pending, is_first: bool) -> Result<LiveRun> {
         let (table, store) = (&load.0.table, &self.amp.store);
         load.0.interrupt.check()?;
         store.wait_for_merges(&store.table(table.id)).await;
@@ -198,7 +199,8 @@ impl Intake {
         order::within_hashes(&mut ids, &mut order);
         let parts: Vec<_> = pending.shares.drain(..).map(|share| share.part).collect();
         let writing =
-            encode_run(&store.volume, table, Gathered { parts: &parts, order: &order, ids: &ids }).await?;
+            encode_run(&store.volume, table, Gathered { parts: &parts, order: &order, ids: &ids }, is_first)
+                .await?;
         drop((turn, parts, order, ids));
         // Otherwise each of its steps would wait for a time slice of the next run.
         Ok(if is_large { at_priority(Priority::Latency, writing).await? } else { writing.await? })

@@ -75,9 +75,13 @@ pub async fn encode_run(
     volume: &Rc<Volume>,
     table: &Table,
     rows: Gathered<'_>,
+    may_be_inline: bool,
 ) -> Result<impl Future<Output = Result<LiveRun, FileError>> + use<>, FileError> {
     let mut writer = RunWriter::new(volume, Some(table));
     writer.append(rows).await?;
+    if !may_be_inline && writer.output.is_none() {
+        writer.output = Some(Output::create(volume).await?);
+    }
     Ok(writer.finish())
 }
 
