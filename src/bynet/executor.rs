@@ -32,7 +32,9 @@ pub(crate) trait Executor {
 }
 
 pub(crate) fn stop_process(cause: &dyn std::fmt::Display) -> ! {
-    eprintln!("ampdb: stopping: {cause}");
+    // In one write, as other threads may be printing their own panics.
+    let line = format!("ampdb: stopping: {cause}\n");
+    eprint!("{line}");
     std::process::exit(1)
 }
 
