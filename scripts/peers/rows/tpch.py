@@ -124,6 +124,6 @@ def all_queries(lab: Lab) -> Result:
     slowest = sorted(enumerate(times, 1), key=lambda query: -query[1]["ampdb"])[:3]
     note = "slowest: " + ", ".join(f"Q{number} {show(each['ampdb'], 's')}" for number, each in slowest)
     if not lab.options.alone:
-        mean = statistics.geometric_mean(each["DuckDB"] / each["ampdb"] for each in times)
-        note += f"; geometric mean {mean:.2f}x"
+        ratios = [each["DuckDB"] / each["ampdb"] for each in times]
+        note += f"; geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
     return Result(f"all 22 TPC-H queries at {tpch.scale}", "s", totals, 0.7, note=note)
