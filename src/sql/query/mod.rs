@@ -7,6 +7,7 @@ mod bind;
 mod compile;
 mod error;
 mod functions;
+mod group_keys;
 mod logical;
 mod run;
 mod scalar;
@@ -123,6 +124,7 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownFilter::new()),
+        Arc::new(group_keys::KeepGroupKeys),
         Arc::new(OptimizeProjections::new()),
     ])
 });
