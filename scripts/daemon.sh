@@ -3,7 +3,7 @@
 # AMPDB names the binary, and TOOLS the directory in which clients are installed.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-AMPDB=$(realpath "${AMPDB:-$root/target/release/ampdb}")
+AMPDB=$(realpath --canonicalize-missing "${AMPDB:-$root/target/release/ampdb}")
 export AMPDB
 tools=${TOOLS:-$root/target/clients}
 mkdir -p "$tools"
