@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, channel::oneshot};
 
-use crate::{Priority, amps, here, send, spawn};
+use crate::{Priority, amps, here, on, send, spawn};
 
 /// The means to answer a request, from any node.
 pub struct Reply<T> {
@@ -27,8 +27,7 @@ pub fn reply<T>() -> (Reply<T>, Answer<T>) {
 impl<T: Send + 'static> Reply<T> {
     pub fn send(self, value: T) {
         // An asker that has gone away needs no answer.
-        let deliver = move || drop(self.slot.send(value));
-        if here() == self.home { deliver() } else { send(self.home, deliver) }
+        on(self.home, move || drop(self.slot.send(value)));
     }
 }
 

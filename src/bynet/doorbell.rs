@@ -21,4 +21,9 @@ impl Doorbell {
         fence(Ordering::SeqCst);
         idle()
     }
+
+    /// Spares senders a wake-up after the receiver has woken for another reason.
+    pub(crate) fn wake_up(&self) {
+        self.asleep.swap(false, Ordering::Relaxed);
+    }
 }

@@ -48,7 +48,10 @@ fn a_sleeping_receiver_is_always_woken() {
         while received.len() < 2 {
             match consumer.pop() {
                 Some(item) => received.push(item),
-                None if shared.0.may_sleep(|| consumer.len() == 0) => shared.1.wait(),
+                None if shared.0.may_sleep(|| consumer.len() == 0) => {
+                    shared.1.wait();
+                    shared.0.wake_up();
+                }
                 None => {}
             }
         }

@@ -197,6 +197,11 @@ pub fn send(to: usize, message: impl FnOnce() + Send + 'static) {
     });
 }
 
+/// Runs something quick on a node: at once if that is this one.
+pub fn on(node: usize, action: impl FnOnce() + Send + 'static) {
+    if node == here() { action() } else { send(node, action) }
+}
+
 /// How many messages wait in this node's rings.
 pub fn ring_depth() -> usize {
     with_node(|node| node.inbound.iter().map(|inbound| inbound.borrow_mut().len()).sum())

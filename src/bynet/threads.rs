@@ -2,16 +2,15 @@
 
 use std::{
     io,
-    os::fd::OwnedFd,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, mpsc},
+    sync::{Mutex, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
 use crossbeam_utils::Backoff;
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle, io::PollableFd};
+use futures::{FutureExt, future::LocalBoxFuture};
+use glommio::{LocalExecutorBuilder, Placement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::{
@@ -19,24 +18,20 @@ use crate::{
     executor::{Executor, stop_process},
     node::{Link, Message, Node, Wiring, wire, with_node},
     probe::probe,
+    scheduler::Scheduler,
     spawn,
-    watchdog::{Watch, Watchdog},
 };
 
 /// DataFusion and the parser recurse on deep expressions.
 const STACK_BYTES: usize = 32 << 20;
-/// How long a queue runs when no message comes. Sockets and files are looked at only between slices.
-const TIME_SLICE: Duration = Duration::from_micros(500);
-/// The slice of an AMP's first task, which must not run out before the watchdog can reach the AMP.
-const FIRST_SLICE: Duration = Duration::from_secs(3600);
+/// The scheduler ends time slices itself, so that glommio has no cause to enter its own reactor.
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The running nodes, as seen from any other thread.
 pub struct Bynet {
     amps: usize,
     links: Mutex<Vec<Link>>,
     threads: Vec<JoinHandle<()>>,
-    watchdog: Arc<Watchdog>,
-    watchdog_thread: thread::Thread,
 }
 
 /// The cores that this process may run on.
@@ -51,22 +46,16 @@ impl Bynet {
         probe()?;
         let cores = available_cores();
         let (wirings, links) = wire(amps, amps + usize::from(gatekeeper));
-        let watchdog = Watchdog::new(amps);
-        let watching = watchdog.clone();
-        let spawned = thread::Builder::new().name("watchdog".into()).spawn(move || watching.run());
-        let watchdog_thread = spawned.map_err(StartError::Thread)?.thread().clone();
-        let mut bynet =
-            Self { amps, links: Mutex::new(links), threads: Vec::new(), watchdog, watchdog_thread };
+        let mut bynet = Self { amps, links: Mutex::new(links), threads: Vec::new() };
         let (started, starts) = mpsc::channel();
         for (number, wiring) in wirings.into_iter().enumerate() {
             let (core, spare_core, started) =
                 (cores[number % cores.len()], cores.get(amps).copied(), started.clone());
-            let watch = bynet.watchdog.watch(number);
             let name = if number < amps { format!("amp-{number}") } else { "gatekeeper".into() };
             let thread = thread::Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn(move || {
                 let run = || {
                     if number < amps {
-                        run_amp(wiring, core, watch, started)
+                        run_amp(wiring, core, started)
                     } else {
                         run_gatekeeper(wiring, spare_core)
                     }
@@ -116,32 +105,28 @@ impl Drop for Bynet {
             self.post(node, Box::new(|| with_node(|node| node.stopped.set(true))));
         }
         self.threads.drain(..).for_each(|thread| thread.join().expect("a node's panic stops the process"));
-        self.watchdog.stop();
-        self.watchdog_thread.unpark();
     }
 }
 
-fn run_amp(wiring: Wiring, core: usize, watch: Watch, started: mpsc::Sender<io::Result<()>>) {
-    // Files use a ring and buffers of their own, so glommio needs next to no I/O memory.
-    let builder = LocalExecutorBuilder::new(Placement::Fixed(core)).io_memory(0).preempt_timer(FIRST_SLICE);
+fn run_amp(wiring: Wiring, core: usize, started: mpsc::Sender<io::Result<()>>) {
+    // All I/O goes through the reactor, so glommio needs next to no memory for it.
+    let builder = LocalExecutorBuilder::new(Placement::Fixed(core)).io_memory(0).preempt_timer(NEVER);
     let executor = match builder.make() {
         Ok(executor) => executor,
         Err(cause) => return drop(started.send(Err(cause.into()))),
     };
     executor.run(async {
-        watch.enlist().await;
-        let queue = |shares, name| {
-            glommio::executor().create_task_queue(Shares::Static(shares), Latency::Matters(TIME_SLICE), name)
+        let scheduler = match Scheduler::install() {
+            Ok(scheduler) => scheduler,
+            Err(cause) => return drop(started.send(Err(cause))),
         };
-        let queues = [queue(1000, "latency"), queue(400, "query"), queue(20, "background")];
-        let node = Node::new(wiring, Glommio { queues, watch: watch.clone() });
+        let node = Node::new(wiring, scheduler);
         node.enter();
         started.send(Ok(())).ok();
-        // Unfinished tasks are left as they are: the kernel may still be using their buffers.
+        // Unfinished tasks are left as they are, with all that they use.
         std::mem::forget(node.clone());
-        glommio::spawn_local_into(watch.over(Box::pin(node.run_mailbox())), queues[0])
-            .expect("the queue exists")
-            .await;
+        spawn(Priority::Latency, node.run_mailbox().map(|()| scheduler.stop()));
+        scheduler.idle().await;
     });
     std::mem::forget(executor);
 }
@@ -156,29 +141,6 @@ fn run_gatekeeper(wiring: Wiring, core: Option<usize>) {
     node.enter();
     std::mem::forget(node.clone());
     futures::executor::block_on(node.run_mailbox());
-}
-
-struct Glommio {
-    queues: [TaskQueueHandle; 3],
-    watch: Watch,
-}
-
-impl Executor for Glommio {
-    fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>) {
-        glommio::spawn_local_into(self.watch.over(task), self.queues[priority as usize])
-            .expect("the queue exists")
-            .detach();
-    }
-
-    fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
-        // glommio enters a timer once more at every poll, and each entry slows the executor until the time
-        // is up. In a set, it is polled only when it has fired.
-        FuturesUnordered::from_iter([glommio::timer::sleep(time)]).collect().boxed_local()
-    }
-
-    fn should_yield(&self) -> bool {
-        glommio::executor().need_preempt()
-    }
 }
 
 /// The gatekeeper only answers messages, and a thread that parks on a futex wakes fastest.
@@ -198,24 +160,11 @@ impl Executor for MailboxOnly {
     }
 }
 
-/// Wakes an AMP's task when a file descriptor can be read.
-pub struct Readiness(PollableFd<OwnedFd>);
-
-impl Readiness {
-    pub fn new(descriptor: OwnedFd) -> io::Result<Self> {
-        Ok(Self(PollableFd::new(descriptor)?))
-    }
-
-    pub async fn readable(&self) -> io::Result<()> {
-        Ok(self.0.readable().await?)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::{cell::Cell, cmp::Ordering, convert::Infallible, rc::Rc};
 
-    use futures::TryStreamExt;
+    use futures::{StreamExt, TryStreamExt};
 
     use super::*;
     use crate::{Sorted, ask, broadcast, here, install, local, merge, send, stream};
@@ -238,6 +187,43 @@ mod tests {
             broadcast(Priority::Query, flood).await
         });
         assert_eq!(counts, [(MESSAGES, 2); 2]);
+    }
+
+    #[test]
+    fn a_busy_task_gives_way_to_timers_and_to_other_threads() {
+        let bynet = Bynet::start(2, false).unwrap();
+        let answers = bynet.run_on(0, || async {
+            let spin = || async {
+                for priority in [Priority::Latency, Priority::Query, Priority::Background] {
+                    spawn(priority, async {
+                        loop {
+                            crate::yield_if_needed().await;
+                        }
+                    });
+                }
+            };
+            broadcast(Priority::Latency, spin).await;
+            let nap = || crate::sleep(Duration::from_millis(1)).map(|()| here());
+            broadcast(Priority::Background, nap).await
+        });
+        assert_eq!(answers, [0, 1]);
+    }
+
+    #[test]
+    fn the_end_of_input_is_seen_when_it_comes_with_the_last_data() {
+        use std::io::{Read, Write};
+        let (mut near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+        far.write_all(b"last").unwrap();
+        drop(far);
+        let counts = Bynet::start(1, false).unwrap().run_on(0, || async move {
+            let (readiness, mut counts) = (crate::Readiness::to_read(&near), Vec::new());
+            for _ in 0..2 {
+                std::future::poll_fn(|context| readiness.poll(context)).await.unwrap();
+                counts.push(near.read(&mut [0; 16]).unwrap());
+            }
+            counts
+        });
+        assert_eq!(counts, [4, 0]);
     }
 
     impl Sorted for Vec<usize> {

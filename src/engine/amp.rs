@@ -84,11 +84,6 @@ pub(crate) fn amp() -> Rc<Amp> {
     bynet::local().expect("the engine runs on this thread")
 }
 
-/// Runs something quick on a node: at once if that is this one.
-pub(crate) fn on(node: usize, action: impl FnOnce() + Send + 'static) {
-    if node == bynet::here() { action() } else { bynet::send(node, action) }
-}
-
 /// Runs urgent work on an AMP: inside the caller's own task if that is this one.
 pub(crate) fn visit<T, F>(amp: usize, start: impl FnOnce() -> F + Send + 'static) -> Either<F, Answer<T>>
 where

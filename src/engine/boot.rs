@@ -28,7 +28,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Setup {
     /// Called on each AMP.
-    pub disk: Arc<dyn Fn() -> Result<Rc<dyn Disk>> + Send + Sync>,
+    pub disk: Arc<dyn Fn() -> Rc<dyn Disk> + Send + Sync>,
     pub placement: Placement,
     pub memory: Memory,
     pub tuning: Tuning,
@@ -39,14 +39,13 @@ pub struct Setup {
 
 impl Setup {
     /// The first step, on every AMP.
-    pub(crate) async fn connect_disks(&self) -> Result<()> {
+    pub(crate) async fn connect_disks(&self) {
         let make_disk = self.disk.clone();
         let connect = async move || {
             let (volume, recovery, store) = Default::default();
-            bynet::install(Rc::new(Starting { disk: make_disk()?, volume, recovery, store }));
-            Ok(())
+            bynet::install(Rc::new(Starting { disk: make_disk(), volume, recovery, store }));
         };
-        on_all(connect).await.map(drop)
+        bynet::broadcast(Priority::Latency, connect).await;
     }
 }
 
@@ -84,7 +83,7 @@ where
 
 /// Run on AMP 0.
 pub async fn boot(setup: Setup) -> Result<()> {
-    setup.connect_disks().await?;
+    setup.connect_disks().await;
     let (root, names) = (root(), root().list()?);
     let has = |name: &str| names.iter().any(|found| found == name);
     let file = Arc::new(match has(SYSTEM) {

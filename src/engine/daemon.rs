@@ -122,7 +122,7 @@ fn launch<T: Send + 'static, F: Future<Output = Result<T>> + 'static>(
     let bynet = Bynet::start(amps, placement == Placement::Dedicated).map_err(cannot_start)?;
     let root = data.to_owned();
     let setup = Setup {
-        disk: Arc::new(move || Ok(Rc::new(UringDisk::new(root.clone()).map_err(cannot_start)?))),
+        disk: Arc::new(move || Rc::new(UringDisk::new(root.clone()))),
         placement,
         memory: Memory::new(memory),
         tuning: Tuning::default(),

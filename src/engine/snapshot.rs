@@ -6,16 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use ampdb_bynet::{self as bynet, Priority, broadcast};
+use ampdb_bynet::{self as bynet, Priority, broadcast, on};
 use ampdb_locks::TxnId;
 use ampdb_rows::{Table, TableId};
 use ampdb_storage::{Scan, ScanSpec, Signal, View};
 use futures::{future::join_all, lock::Mutex};
 
-use crate::{
-    Transaction,
-    amp::{amp, on},
-};
+use crate::{Transaction, amp::amp};
 
 /// The same rows for as long as any clone of it lives.
 #[derive(Clone, Debug)]

@@ -10,16 +10,13 @@ mod writer;
 
 use std::{iter::Sum, sync::Arc};
 
-use ampdb_bynet::{self as bynet, Priority, broadcast};
+use ampdb_bynet::{self as bynet, Priority, broadcast, on};
 use ampdb_locks::TxnId;
 use ampdb_rows::{Code, Error, Result, Table};
 pub(crate) use intake::Intake;
 pub use writer::LoadWriter;
 
-use crate::{
-    Conflict, Interrupt, Transaction,
-    amp::{amp, on},
-};
+use crate::{Conflict, Interrupt, Transaction, amp::amp};
 
 /// One statement's changes to one table. What is not admitted is gone when its last clone is.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, pin::Pin, task::Poll};
 
-use ampdb_bynet::{self as bynet, reply, sleep};
+use ampdb_bynet::{self as bynet, on, reply, sleep};
 use ampdb_locks::{Lock, LockSet, Object, Severity, Site, Step, TxnId};
 use ampdb_rows::{Code, Error, Result};
 use futures::{
@@ -12,7 +12,7 @@ use futures::{
 use smallvec::SmallVec;
 
 use super::{Wait, lock_site, site::Denied};
-use crate::{Interrupt, Transaction, amp::on};
+use crate::{Interrupt, Transaction};
 
 /// Watches over requests that may wait at some sites, and withdraws them when there is a reason to.
 pub(crate) struct Watch<'a> {

@@ -6,12 +6,11 @@ use std::{
     time::Instant,
 };
 
-use ampdb_bynet::{self as bynet, Reply};
+use ampdb_bynet::{self as bynet, Reply, on};
 use ampdb_locks::{Entry, LockTable, Mode, Request, Site, Step, TxnId};
 use ampdb_rows::{Code, Error, Result};
 
 use super::{describe, detector};
-use crate::amp::on;
 
 /// Why a step did not get its locks.
 #[derive(Clone)]

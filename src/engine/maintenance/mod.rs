@@ -26,7 +26,7 @@ struct Stopped {
 
 impl Stopped {
     async fn open(setup: Setup) -> Result<Self> {
-        setup.connect_disks().await?;
+        setup.connect_disks().await;
         Ok(Self { file: SystemFile::read(&root()).await?, setup })
     }
 

@@ -94,7 +94,7 @@ impl Machine {
         // Half the time the cache is left no room, so that every read reaches the disk.
         self.ballast = self.random.random_bool(0.5).then(|| memory.reserve(MEMORY / 8 * 7).expect("it fits"));
         Setup {
-            disk: Arc::new(move || Ok(Rc::new(disk.clone()))),
+            disk: Arc::new(move || Rc::new(disk.clone())),
             placement: self.placement,
             memory,
             tuning: self.tuning,

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use ampdb_bynet::{self as bynet, Priority, broadcast, spawn};
+use ampdb_bynet::{self as bynet, Priority, broadcast, on, spawn};
 use ampdb_locks::{Site, TxnId};
 use ampdb_rows::Result;
 use ampdb_storage::{Edit, Shared};
 use futures::{FutureExt, future::join_all};
 
 use super::Transaction;
-use crate::amp::{amp, on, visit};
+use crate::amp::{amp, visit};
 
 impl Transaction {
     /// When it succeeds, the changes are on the device. When it fails, they are rolled back.

@@ -5,7 +5,7 @@ mod work;
 
 use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
 
-use ampdb_bynet::{self as bynet, Priority, broadcast};
+use ampdb_bynet::{self as bynet, Priority, broadcast, on};
 use ampdb_locks::{LockSet, Site, TxnId};
 use ampdb_rows::{Result, Table, TableId};
 use ampdb_storage::{DeletedRange, Draft, Edit};
@@ -15,7 +15,7 @@ pub(crate) use work::Work;
 
 use crate::{
     Catalog, Interrupt, Session,
-    amp::{Amp, amp, on},
+    amp::{Amp, amp},
     locking::lock_site,
     numbers::NUMBERS,
 };

@@ -1,39 +1,37 @@
-//! A non-blocking stream socket on a glommio executor.
+//! A non-blocking stream socket on an AMP.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use ampdb_bynet::Readiness;
 use futures::{AsyncRead, AsyncWrite};
-use glommio::io::{PollState, PollableFd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown};
 
 /// Waits until a listening socket or an epoll instance has something to give.
 pub async fn readable(descriptor: &impl AsRawFd) -> io::Result<()> {
-    Ok(PollableFd::new(descriptor.as_raw_fd())?.readable().await?)
+    let readiness = Readiness::to_read(descriptor);
+    poll_fn(|context| readiness.poll(context)).await
 }
 
 /// TCP or Unix. Reads go straight into the caller's buffer, and io_uring only reports readiness.
 pub struct Socket {
     // Declared first, so that the polls are cancelled before the descriptor is closed.
-    read_poll: PollState,
-    write_poll: PollState,
+    readable: Readiness,
+    writable: Readiness,
     /// The last read emptied the socket, so trying again at once would waste a system call.
     drained: bool,
-    descriptor: PollableFd<OwnedFd>,
+    descriptor: OwnedFd,
 }
 
 impl Socket {
     pub fn new(descriptor: OwnedFd) -> io::Result<Socket> {
         rustix::io::ioctl_fionbio(&descriptor, true)?;
-        Ok(Socket {
-            read_poll: PollState::new(),
-            write_poll: PollState::new(),
-            drained: false,
-            descriptor: PollableFd::new(descriptor)?,
-        })
+        let (readable, writable) = (Readiness::to_read(&descriptor), Readiness::to_write(&descriptor));
+        Ok(Socket { readable, writable, drained: false, descriptor })
     }
 
     fn poll_send(
@@ -42,8 +40,8 @@ impl Socket {
         send: impl Fn(&OwnedFd) -> Result<usize, Errno>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            match send(self.descriptor.get_ref()) {
-                Err(Errno::AGAIN) => ready!(self.descriptor.poll_writable(context, &mut self.write_poll))?,
+            match send(&self.descriptor) {
+                Err(Errno::AGAIN) => ready!(self.writable.poll(context))?,
                 sent => return Poll::Ready(Ok(sent?)),
             }
         }
@@ -59,9 +57,9 @@ impl AsyncRead for Socket {
         let socket = self.get_mut();
         loop {
             if socket.drained {
-                ready!(socket.descriptor.poll_readable(context, &mut socket.read_poll))?;
+                ready!(socket.readable.poll(context))?;
             }
-            match rustix::net::recv(socket.descriptor.get_ref(), &mut *into, RecvFlags::empty()) {
+            match rustix::net::recv(&socket.descriptor, &mut *into, RecvFlags::empty()) {
                 Err(Errno::AGAIN) => socket.drained = true,
                 received => {
                     let (count, _) = received?;
@@ -91,6 +89,6 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(rustix::net::shutdown(self.descriptor.get_ref(), Shutdown::Write)?))
+        Poll::Ready(Ok(rustix::net::shutdown(&self.descriptor, Shutdown::Write)?))
     }
 }

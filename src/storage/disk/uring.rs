@@ -1,13 +1,10 @@
-//! The real disk: direct I/O through an io_uring of the AMP's own.
+//! The real disk: direct I/O through the AMP's io_uring.
 
 use std::{
-    any::Any,
-    cell::RefCell,
-    collections::VecDeque,
     ffi::CString,
     fs, io,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd},
+        fd::{AsRawFd, FromRawFd},
         unix::{ffi::OsStringExt, fs::DirBuilderExt},
     },
     path::PathBuf,
@@ -15,105 +12,24 @@ use std::{
     sync::Arc,
 };
 
-use ampdb_bynet::{Priority, Readiness, StartError, halt, spawn};
-use foldhash::HashMap;
+use ampdb_bynet::{Priority, spawn, submit};
 use futures::{FutureExt, TryFutureExt, channel::oneshot};
-use io_uring::{IoUring, opcode, squeue::Entry, types};
+use io_uring::{opcode, types};
 
 use super::{Device, Disk, Io, IoBuffer};
 
-/// Operations in the kernel at once. The completion queue is twice this, so it never overflows.
-const DEPTH: u32 = 128;
 /// The most that one operation moves.
 const MOST_BYTES: usize = 1 << 30;
 const HERE: types::Fd = types::Fd(libc::AT_FDCWD);
 
 pub struct UringDisk {
     root: PathBuf,
-    ring: Rc<RefCell<Ring>>,
-}
-
-struct Ring {
-    uring: IoUring,
-    /// What each operation points to stays here until the kernel has finished with it.
-    operations: HashMap<u64, Operation>,
-    unsent: VecDeque<Entry>,
-    serial: u64,
-}
-
-struct Operation {
-    owned: Box<dyn Any>,
-    done: oneshot::Sender<(i32, Box<dyn Any>)>,
-}
-
-impl Ring {
-    fn submit(&mut self) -> io::Result<()> {
-        while self.operations.len() - self.unsent.len() < DEPTH as usize
-            && let Some(entry) = self.unsent.pop_front()
-        {
-            // SAFETY: the entry's memory and descriptor are owned by its `Operation`, which is kept
-            // until its completion is reaped. The task that reaps never lets the ring be dropped.
-            unsafe { self.uring.submission().push(&entry) }.expect("the queue has room for DEPTH entries");
-        }
-        while !self.uring.submission().is_empty() {
-            match self.uring.submit() {
-                Err(cause) if cause.kind() != io::ErrorKind::Interrupted => return Err(cause),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn reap(&mut self) -> io::Result<()> {
-        for completion in self.uring.completion() {
-            let operation = self.operations.remove(&completion.user_data()).expect("it was submitted");
-            operation.done.send((completion.result(), operation.owned)).ok();
-        }
-        self.submit()
-    }
-}
-
-/// Starts an operation on memory and descriptors that `owned` keeps at fixed addresses.
-fn start<T: Any>(ring: &RefCell<Ring>, entry: Entry, owned: T) -> Io<(T, usize)> {
-    let (done, completion) = oneshot::channel();
-    let ring = &mut *ring.borrow_mut();
-    ring.serial += 1;
-    ring.operations.insert(ring.serial, Operation { owned: Box::new(owned), done });
-    ring.unsent.push_back(entry.user_data(ring.serial));
-    let submitted = ring.submit();
-    async move {
-        if let Err(cause) = submitted {
-            halt(StartError::IoUring(cause)).await
-        }
-        let (result, owned) = completion.await.expect("the ring outlives its operations");
-        let count = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))?;
-        Ok((*owned.downcast().expect("it comes back as it went"), count))
-    }
-    .boxed_local()
 }
 
 impl UringDisk {
-    /// For use on the calling AMP only.
-    pub fn new(root: PathBuf) -> Result<Self, StartError> {
-        let uring = IoUring::new(DEPTH).map_err(StartError::from_ring)?;
-        // SAFETY: the ring is open for as long as this borrow lasts.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(uring.as_raw_fd()) }.try_clone_to_owned();
-        let readiness = descriptor.and_then(Readiness::new).map_err(StartError::IoUring)?;
-        let ring = Rc::new(RefCell::new(Ring {
-            uring,
-            operations: HashMap::default(),
-            unsent: VecDeque::new(),
-            serial: 0,
-        }));
-        let reaped = ring.clone();
-        spawn(Priority::Latency, async move {
-            loop {
-                if let Err(cause) = readiness.readable().await.and_then(|()| reaped.borrow_mut().reap()) {
-                    halt(StartError::IoUring(cause)).await
-                }
-            }
-        });
-        Ok(Self { root, ring })
+    /// For use on AMPs only.
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
     }
 
     fn full_path(&self, path: &str) -> CString {
@@ -122,13 +38,14 @@ impl UringDisk {
     }
 
     fn open_with(&self, path: &str, flags: i32) -> impl Future<Output = io::Result<UringFile>> + use<> {
-        let (path, ring) = (self.full_path(path), self.ring.clone());
+        let path = self.full_path(path);
         let entry =
             opcode::OpenAt::new(HERE, path.as_ptr()).flags(flags | libc::O_CLOEXEC).mode(0o600).build();
-        start(&self.ring, entry, path).map_ok(|(_, descriptor)| {
+        // SAFETY: the entry points only into `path`.
+        unsafe { submit(entry, path) }.map_ok(|(_, descriptor)| {
             // SAFETY: the kernel has just opened it for us.
             let file = unsafe { fs::File::from_raw_fd(descriptor as i32) };
-            UringFile { file: Rc::new(file), ring }
+            UringFile { file: Rc::new(file) }
         })
     }
 }
@@ -153,12 +70,14 @@ impl Disk for UringDisk {
     fn rename(&self, from: &str, to: &str) -> Io<()> {
         let (from, to) = (self.full_path(from), self.full_path(to));
         let entry = opcode::RenameAt::new(HERE, from.as_ptr(), HERE, to.as_ptr()).build();
-        start(&self.ring, entry, (from, to)).map_ok(drop).boxed_local()
+        // SAFETY: the entry points only into the two paths.
+        unsafe { submit(entry, (from, to)) }.map_ok(drop).boxed_local()
     }
 
     fn remove(&self, path: &str) -> Io<()> {
         let path = self.full_path(path);
-        start(&self.ring, opcode::UnlinkAt::new(HERE, path.as_ptr()).build(), path).map_ok(drop).boxed_local()
+        // SAFETY: the entry points only into `path`.
+        unsafe { submit(opcode::UnlinkAt::new(HERE, path.as_ptr()).build(), path) }.map_ok(drop).boxed_local()
     }
 
     fn create_directory(&self, path: &str) -> io::Result<()> {
@@ -183,7 +102,6 @@ impl Disk for UringDisk {
 
 struct UringFile {
     file: Rc<fs::File>,
-    ring: Rc<RefCell<Ring>>,
 }
 
 impl UringFile {
@@ -193,7 +111,8 @@ impl UringFile {
 
     fn flush(&self, flags: types::FsyncFlags) -> Io<()> {
         let entry = opcode::Fsync::new(self.descriptor()).flags(flags).build();
-        start(&self.ring, entry, self.file.clone()).map_ok(drop).boxed_local()
+        // SAFETY: the entry names only the file.
+        unsafe { submit(entry, self.file.clone()) }.map_ok(drop).boxed_local()
     }
 }
 
@@ -206,7 +125,8 @@ impl Device for UringFile {
         let part = &mut buffer[skip..];
         let entry =
             opcode::Read::new(self.descriptor(), part.as_mut_ptr(), part.len().min(MOST_BYTES) as u32);
-        let read = start(&self.ring, entry.offset(offset).build(), (buffer, self.file.clone()));
+        // SAFETY: the buffer's bytes do not move with it, and nobody else can reach them.
+        let read = unsafe { submit(entry.offset(offset).build(), (buffer, self.file.clone())) };
         read.map_ok(|((buffer, _), count)| (buffer, count)).boxed_local()
     }
 
@@ -214,7 +134,8 @@ impl Device for UringFile {
         let part = &buffer[skip..];
         let entry = opcode::Write::new(self.descriptor(), part.as_ptr(), part.len().min(MOST_BYTES) as u32);
         let entry = entry.offset(offset).rw_flags(if durable { libc::RWF_DSYNC } else { 0 }).build();
-        start(&self.ring, entry, (buffer, self.file.clone())).map_ok(|(_, count)| count).boxed_local()
+        // SAFETY: the buffer's bytes do not move with it, and cannot change while it is shared.
+        unsafe { submit(entry, (buffer, self.file.clone())) }.map_ok(|(_, count)| count).boxed_local()
     }
 
     fn sync(&self) -> Io<()> {
