@@ -1,10 +1,10 @@
 //! Decides which runs to merge, and merges them in the background.
 //!
 //! Scans do not mind many runs, and the key check does not look at them. So while a table is only being
-//! loaded, merges wait until they can be wide, which writes each row few times. Lookups, or a pause in
-//! the writing, make them eager.
+//! loaded, merges wait until they can be wide, which writes each row few times. Many lookups, or a pause
+//! in the writing, make them eager.
 
-use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, future::poll_fn, pin::pin, rc::Rc, task::Poll, time::Duration};
 
 use ampdb_bynet::{Priority, sleep, spawn};
 
@@ -19,15 +19,17 @@ use crate::{
 const TICK: Duration = Duration::from_millis(500);
 const MOST_INPUTS: usize = 256;
 const MOST_BYTES: u64 = 8 << 30;
-/// Merging starts at this many runs, if they are inline or someone looks up keys.
+/// Merging starts at this many runs, if they are inline or have lately been probed so many times.
 const EAGER_RUNS: usize = 8;
+const EAGER_PROBES: usize = 16 << 10;
 
 /// What has happened to a table lately.
 #[derive(Default)]
 pub(crate) struct Activity {
-    /// Each counts down a tick at a time.
+    /// Counts down a tick at a time.
     written: Cell<u8>,
-    looked_up: Cell<u8>,
+    /// Halves at each tick.
+    probes: Cell<usize>,
     /// Something changed since a lane last found nothing to merge.
     due: [Cell<bool>; 2],
     merging: [Cell<bool>; 2],
@@ -53,8 +55,8 @@ impl Activity {
         self.due.iter().for_each(|due| due.set(true));
     }
 
-    pub(crate) fn looked_up(&self) {
-        self.looked_up.set(4);
+    pub(crate) fn probed(&self, more: usize) {
+        self.probes.update(|probes| (probes + more).min(8 * EAGER_PROBES));
     }
 }
 
@@ -87,8 +89,8 @@ impl Store {
             sleep(TICK).await;
             self.merging.ticking.set(false);
             for table in self.tables().iter().filter(|table| table.activity.written.get() > 0) {
-                let Activity { written, looked_up, .. } = &table.activity;
-                [written, looked_up].iter().for_each(|ticks| ticks.update(|ticks| ticks.saturating_sub(1)));
+                table.activity.written.update(|ticks| ticks - 1);
+                table.activity.probes.update(|probes| probes / 2);
                 table.activity.added_run();
                 self.merging.ticking.set(true);
             }
@@ -106,16 +108,22 @@ impl Store {
                     continue;
                 };
                 table.activity.merging[lane as usize].set(true);
-                match merge(&table.volume, &definition, runs, split).await {
+                let mut merging = pin!(merge(&table.volume, &definition, runs, split));
+                let unless_emptied = poll_fn(|context| match table.run_count() {
+                    0 => Poll::Ready(None),
+                    _ => merging.as_mut().poll(context).map(Some),
+                });
+                match unless_emptied.await {
+                    None => {}
                     // A column added meanwhile is missing from the output as it was from the inputs.
-                    Ok(merged) => {
+                    Some(Ok(merged)) => {
                         table.install(merged).await;
                         self.merging.merges.update(|merges| merges + 1);
                         table.activity.added_run();
                         self.wake_lanes();
                         self.checkpoints.wake.notify();
                     }
-                    Err(error) => {
+                    Some(Err(error)) => {
                         tracing::warn!("a merge of {} failed: {error}", definition.name);
                         sleep(TICK).await;
                     }
@@ -157,14 +165,14 @@ fn spans(table: &TableStore) -> BTreeMap<Span, Vec<LiveRun>> {
 type Choice = Option<(Vec<LiveRun>, Option<Span>)>;
 
 fn choose(table: &TableStore, definition: &Table, lane: Lane) -> Choice {
-    let Activity { written, looked_up, .. } = &table.activity;
+    let Activity { written, probes, .. } = &table.activity;
     let at_rest = written.get() == 0;
     let (files, inline): (Vec<_>, Vec<_>) =
         table.runs().into_iter().partition(|live| live.run.file().is_some());
     let tuning = table.volume.tuning;
     let least = match lane {
         _ if at_rest => 2,
-        Lane::Files if looked_up.get() == 0 => tuning.busy_runs,
+        Lane::Files if probes.get() < EAGER_PROBES => tuning.busy_runs,
         _ => EAGER_RUNS.min(tuning.busy_runs),
     };
     let oversized = |live: &LiveRun| live.run.bytes() > 2 * tuning.inline_bytes as u64;
@@ -213,6 +221,6 @@ fn choose_from(
         return Some((runs, split));
     }
     // Or one run that is worth rewriting for its deleted rows alone.
-    let wasteful = |live: &LiveRun| live.dead.count() * if at_rest { 5 } else { 2 } >= live.run.rows;
+    let wasteful = |live: &LiveRun| 5 * live.dead.count() >= live.run.rows * if at_rest { 1 } else { 4 };
     runs.into_iter().find(wasteful).map(|live| (vec![live], None))
 }

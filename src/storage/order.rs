@@ -5,6 +5,10 @@ use std::ops::Range;
 /// The indexes of `keys` in the order of their high halves. Equal ones keep their order.
 pub fn by_hash(keys: &[u64]) -> Vec<u32> {
     const BITS: u32 = 11;
+    // As are the rows that an UPDATE or an INSERT ... SELECT has read from one run.
+    if keys.is_sorted_by_key(|key| key >> 32) {
+        return (0..keys.len() as u32).collect();
+    }
     let mut items: Vec<u64> =
         keys.iter().enumerate().map(|(index, key)| key & !0 << 32 | index as u64).collect();
     if items.len() < 1 << (BITS - 2) {

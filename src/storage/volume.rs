@@ -17,7 +17,7 @@ pub struct Tuning {
     pub logged_deletes: usize,
     /// A checkpoint starts when the log is this long.
     pub checkpoint_bytes: u64,
-    /// Merging starts at this many run files, if the table is being loaded and nobody looks up keys.
+    /// Merging starts at this many run files, if the table is being loaded and few keys are looked up.
     pub busy_runs: usize,
 }
 
@@ -29,7 +29,7 @@ impl Default for Tuning {
             stage_rows: 256 << 10,
             logged_deletes: 64 << 10,
             checkpoint_bytes: 32 << 20,
-            busy_runs: 128,
+            busy_runs: 1024,
         }
     }
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use ampdb_bynet::yield_if_needed;
 use ampdb_rows::{Result, Row, RowHash, RowId, Table, Value};
-use ampdb_storage::{LiveRun, Lookup, PageBounds, Place, Reservation, ScanSpec, View};
+use ampdb_storage::{LiveRun, Lookup, PageBounds, Place, Reservation, ScanSpec, Selection, View};
+use arrow::array::ArrayRef;
 use smallvec::SmallVec;
 
 use super::{Load, LoadCounts};
@@ -21,17 +22,29 @@ const WINDOW: usize = 32 << 10;
 const FEW_ROWS: usize = 8;
 
 /// A stored or staged row that has a suspect key.
-struct Candidate {
+#[derive(Clone)]
+struct Sighting {
     id: RowId,
     /// Which of the staged runs it is in. Those come after all stored rows, in the order they were sent.
-    staged: Option<usize>,
+    staged: Option<u32>,
     place: Place,
+    /// The columns that are needed, for the sightings in one page, and its place among those.
+    columns: Rc<Vec<Option<ArrayRef>>>,
+    at: u32,
+}
+
+/// A sighting that is being ruled on.
+struct Candidate {
+    seen: Sighting,
     /// NULL in the columns that nobody needs.
     row: Row,
     alive: bool,
     /// Whether `row` is a new form of it, still to be stored.
     rewritten: bool,
 }
+
+/// For a key's number and fingerprint, the candidates that have it.
+type Holders = Map<(usize, u64), SmallVec<[usize; 2]>>;
 
 struct Settling<'a> {
     load: &'a Load,
@@ -104,9 +117,9 @@ pub(super) async fn settle(
     Ok(())
 }
 
-/// The suspects that share a hash with one of some candidates. Both are in hash order.
-fn with_hashes(suspects: &[u64], candidates: &[Candidate]) -> Rc<[u64]> {
-    let mut hashes = candidates.iter().map(Candidate::hash).peekable();
+/// The suspects that share a hash with one of some sightings. Both are in hash order.
+fn with_hashes(suspects: &[u64], sightings: &[Sighting]) -> Rc<[u64]> {
+    let mut hashes = sightings.iter().map(Sighting::hash).peekable();
     let is_kept = |&suspect: &u64| {
         while hashes.next_if(|&hash| hash < RowHash::of_fingerprint(suspect)).is_some() {}
         hashes.peek() == Some(&RowHash::of_fingerprint(suspect))
@@ -114,51 +127,64 @@ fn with_hashes(suspects: &[u64], candidates: &[Candidate]) -> Rc<[u64]> {
     suspects.iter().copied().filter(is_kept).collect()
 }
 
-impl Candidate {
+impl Sighting {
     fn hash(&self) -> RowHash {
         self.id.hash()
+    }
+
+    fn value(&self, position: usize) -> Value<'_> {
+        self.columns[position].as_ref().map_or(Value::Null, |array| Value::at(array, self.at as usize))
+    }
+
+    fn row(&self) -> Row {
+        (0..self.columns.len()).map(|position| self.value(position)).collect()
+    }
+
+    fn candidate(&self) -> Candidate {
+        Candidate { seen: self.clone(), row: self.row(), alive: true, rewritten: false }
     }
 }
 
 impl Settling<'_> {
     async fn window(&mut self, suspects: Rc<[u64]>) -> Result<()> {
-        let (mut candidates, memory_before) = (Vec::with_capacity(suspects.len()), self.memory.bytes());
-        for (number, run) in self.staged.clone().into_iter().enumerate() {
-            self.collect(View { runs: vec![run] }, Some(number), &suspects, &mut candidates).await?;
+        let (mut open, memory_before) = (Vec::with_capacity(suspects.len()), self.memory.bytes());
+        for (number, run) in (0..).zip(self.staged.clone()) {
+            self.collect(View { runs: vec![run] }, Some(number), &suspects, &mut open).await?;
         }
         // These sorts are stable, and only have to merge what each run gave in order.
-        candidates.sort_by_key(Candidate::hash);
+        open.sort_by_key(Sighting::hash);
         let (mut stored, mut holders, mut probes) = (Vec::new(), Map::default(), 0);
-        for run in self.writer.draft.view().runs {
-            // The other suspects were reported by other sessions' rows, or have been ruled on.
-            let (open, mut found) = (with_hashes(&suspects, &candidates), Vec::new());
-            if open.is_empty() {
+        // The other suspects were reported by other sessions' rows, or have been ruled on.
+        let mut wanted = with_hashes(&suspects, &open);
+        for run in self.writer.draft.view().runs.into_iter().filter(|run| run.live_rows() > 0) {
+            if wanted.is_empty() {
                 break;
             }
-            probes += open.len();
-            self.collect(View { runs: vec![run] }, None, &open, &mut found).await?;
-            let mut next = 0;
+            probes += wanted.len();
+            let mut found = Vec::with_capacity(wanted.len());
+            self.collect(View { runs: vec![run] }, None, &wanted, &mut found).await?;
+            let (mut next, mut settled) = (0, Vec::new());
             for old in found {
-                next += candidates[next..].iter().take_while(|new| new.hash() < old.hash()).count();
-                if self.is_answer(&old, &candidates[next..]) {
-                    let row = std::mem::take(&mut candidates[next].row);
-                    self.judge(&mut [old, Candidate { row, ..candidates[next] }], &mut holders)?;
-                    candidates[next].alive = false;
+                next += open[next..].iter().take_while(|new| new.hash() < old.hash()).count();
+                if settled.last() != Some(&next) && self.is_answer(&old, &open[next..]) {
+                    self.judge_pair(&old, &open[next], &mut holders)?;
+                    settled.push(next);
                 } else {
                     stored.push(old);
                 }
             }
-            candidates.retain(|candidate| candidate.alive);
+            if !settled.is_empty() {
+                let (mut places, mut settled) = (0.., settled.into_iter().peekable());
+                open.retain(|_| places.next().and_then(|place| settled.next_if_eq(&place)).is_none());
+                wanted = with_hashes(&wanted, &open);
+            }
         }
-        if probes > 4 * suspects.len() + 1000 {
-            self.writer.draft.table.expect_lookups();
-        }
-        stored.append(&mut candidates);
-        stored.sort_by_key(Candidate::hash);
-        let has_rivals =
-            |group: &&mut [Candidate]| group.len() > 1 && group[group.len() - 1].staged.is_some();
-        for group in stored.chunk_by_mut(|a, b| a.hash() == b.hash()).filter(has_rivals) {
-            self.judge(group, &mut holders)?;
+        self.writer.draft.table.count_probes(probes.saturating_sub(4 * suspects.len()));
+        stored.append(&mut open);
+        stored.sort_by_key(Sighting::hash);
+        let has_rivals = |group: &&[Sighting]| group.len() > 1 && group[group.len() - 1].staged.is_some();
+        for group in stored.chunk_by(|a, b| a.hash() == b.hash()).filter(has_rivals) {
+            self.judge(&mut group.iter().map(Sighting::candidate).collect::<Vec<_>>(), &mut holders)?;
         }
         if self.rewritten.is_empty() {
             self.memory.force(memory_before);
@@ -172,70 +198,95 @@ impl Settling<'_> {
 
     /// Whether a stored row is all that the first of some staged rows can meet, so that no other run need
     /// be searched for it: it has that row's only key, and its Row ID.
-    fn is_answer(&self, old: &Candidate, staged: &[Candidate]) -> bool {
+    fn is_answer(&self, old: &Sighting, staged: &[Sighting]) -> bool {
         let Some((new, later)) = staged.split_first() else { return false };
+        let is_same = |&at: &usize| self.table.columns[at].same_key(old.value(at), new.value(at));
         self.has_one_key()
-            && new.alive
             && new.id == old.id
             && later.first().is_none_or(|other| other.hash() != new.hash())
-            && self.keys.keys[0].same(self.table, &old.row, &new.row)
+            && self.table.primary_index.iter().all(is_same)
     }
 
     async fn collect(
         &mut self,
         view: View,
-        staged: Option<usize>,
+        staged: Option<u32>,
         suspects: &Rc<[u64]>,
-        into: &mut Vec<Candidate>,
+        into: &mut Vec<Sighting>,
     ) -> Result<()> {
         let (table, keys) = (self.table, &self.keys.keys);
         let needed = |position: &usize| {
             self.load.0.conflict.needs_whole_rows() || keys.iter().any(|key| key.columns.contains(position))
         };
-        let (columns, filter): (Vec<_>, _) =
+        let (positions, filter): (Vec<_>, _) =
             ((0..table.columns.len()).filter(needed).collect(), suspects.clone());
-        let places: Vec<_> =
-            (0..=columns[columns.len() - 1]).map(|position| columns.binary_search(&position).ok()).collect();
         let keep = Box::new(move |page: &PageBounds<'_>| page.may_hold(&filter));
-        let mut scan =
-            view.scan(table, ScanSpec { columns, row_ids: true, keep: Some(keep), ..ScanSpec::default() });
+        let spec =
+            ScanSpec { columns: positions.clone(), row_ids: true, keep: Some(keep), ..ScanSpec::default() };
+        let mut scan = view.scan(table, spec);
         while let Some(page) = scan.next().await? {
-            let mut bytes = 0;
-            for (number, id) in page.rows_among(suspects) {
-                let mut row = Row::new();
-                for index in &places {
-                    row.push(index.map_or(Value::Null, |index| page.column(index).value(number)));
-                }
-                let mark = |(index, key): (usize, &Key)| {
-                    Keys::suspect(id.hash(), index, key.fingerprint(table, &row))
-                };
-                if self.has_one_key()
-                    || keys.iter().enumerate().any(|key| suspects.binary_search(&mark(key)).is_ok())
-                {
-                    bytes += row.as_bytes().len().max(64) + 2 * size_of::<Candidate>();
-                    into.push(Candidate {
-                        id,
-                        staged,
-                        place: page.place(number),
-                        row,
-                        alive: true,
-                        rewritten: false,
-                    });
-                }
-            }
-            self.memory.grow(bytes as u64)?;
             self.load.0.interrupt.check()?;
             yield_if_needed().await;
+            let (rows, ids) = page.rows_among(suspects);
+            if rows.is_empty() {
+                continue;
+            }
+            let mut columns = vec![None; positions[positions.len() - 1] + 1];
+            for (index, &position) in positions.iter().enumerate() {
+                let data_type = table.columns[position].data_type.arrow();
+                columns[position] = Some(page.column(index).to_arrow(&data_type, Selection::Rows(&rows)));
+            }
+            // Each value may be copied into a row, and that row kept.
+            let values: usize = columns.iter().flatten().map(|array| array.get_array_memory_size()).sum();
+            self.memory.grow((2 * values + rows.len() * 2 * size_of::<Candidate>()) as u64)?;
+            let columns = Rc::new(columns);
+            let sight = |(at, (&row, id))| Sighting {
+                id,
+                staged,
+                place: page.place(row as usize),
+                columns: columns.clone(),
+                at,
+            };
+            let is_suspect = |seen: &Sighting| {
+                let row = seen.row();
+                let mark = |(index, key): (usize, &Key)| {
+                    Keys::suspect(seen.hash(), index, key.fingerprint(table, &row))
+                };
+                keys.iter().enumerate().any(|key| suspects.binary_search(&mark(key)).is_ok())
+            };
+            let sightings = (0..).zip(rows.iter().zip(ids)).map(sight);
+            into.extend(sightings.filter(|seen| self.has_one_key() || is_suspect(seen)));
         }
         Ok(())
     }
 
+    fn delete(&mut self, seen: &Sighting) {
+        match seen.staged {
+            Some(run) => self.staged[run as usize].delete(seen.place),
+            None => self.writer.draft.delete(seen.id, Some(seen.place)),
+        };
+    }
+
+    fn count(&mut self, ruling: &Ruling) {
+        let LoadCounts { inserted, skipped, replaced, .. } = self.counts;
+        *inserted = inserted.saturating_sub(1);
+        *if let Ruling::Skip = ruling { skipped } else { replaced } += 1;
+    }
+
+    /// Two rows with one key and one Row ID. Skipping or replacing needs no look at their values.
+    fn judge_pair(&mut self, old: &Sighting, new: &Sighting, holders: &mut Holders) -> Result<()> {
+        let (ruling, loser) = match self.load.0.conflict {
+            Conflict::Skip => (Ruling::Skip, new),
+            Conflict::Replace => (Ruling::Replace, old),
+            _ => return self.judge(&mut [old.candidate(), new.candidate()], holders),
+        };
+        self.count(&ruling);
+        self.delete(loser);
+        Ok(())
+    }
+
     /// Takes the rows of one hash in order, as if each were inserted by itself.
-    fn judge(
-        &mut self,
-        group: &mut [Candidate],
-        holders: &mut Map<(usize, u64), SmallVec<[usize; 2]>>,
-    ) -> Result<()> {
+    fn judge(&mut self, group: &mut [Candidate], holders: &mut Holders) -> Result<()> {
         let (table, keys, mut originals) = (self.table, &self.keys.keys, BTreeMap::new());
         holders.clear();
         for new in 0..group.len() {
@@ -257,12 +308,7 @@ impl Settling<'_> {
             if let Some(&(key, first)) = rivals.first() {
                 let ruling =
                     self.load.0.conflict.rule(table, &keys[key], &group[first].row, &group[new].row)?;
-                self.counts.inserted = self.counts.inserted.saturating_sub(1);
-                *if let Ruling::Skip = ruling {
-                    &mut self.counts.skipped
-                } else {
-                    &mut self.counts.replaced
-                } += 1;
+                self.count(&ruling);
                 match ruling {
                     Ruling::Replace => rivals.iter().for_each(|&(_, old)| group[old].alive = false),
                     Ruling::Skip => group[new].alive = false,
@@ -280,20 +326,17 @@ impl Settling<'_> {
         }
         let mut ids = SmallVec::<[RowId; 2]>::new();
         for (index, candidate) in group.iter_mut().enumerate() {
-            let clashes = candidate.alive && table.unique && ids.contains(&candidate.id);
-            ids.extend((candidate.alive && table.unique).then_some(candidate.id));
+            let clashes = candidate.alive && table.unique && ids.contains(&candidate.seen.id);
+            ids.extend((candidate.alive && table.unique).then_some(candidate.seen.id));
             if !candidate.alive || candidate.rewritten {
-                match candidate.staged {
-                    Some(run) => self.staged[run].delete(candidate.place),
-                    None => self.writer.draft.delete(candidate.id, Some(candidate.place)),
-                };
+                self.delete(&candidate.seen);
             }
             if let Some(old) = originals.remove(&index) {
                 let print = fingerprint(table, &table.primary_index, pick(&old, &table.primary_index));
-                let id = if clashes { self.keys.number_apart(print, |_| true) } else { candidate.id };
+                let id = if clashes { self.keys.number_apart(print, |_| true) } else { candidate.seen.id };
                 self.rewritten.push((id, old, std::mem::take(&mut candidate.row)));
             } else if clashes {
-                self.clashes.push((candidate.id, candidate.place));
+                self.clashes.push((candidate.seen.id, candidate.seen.place));
             }
         }
         Ok(())

@@ -9,13 +9,15 @@ pub(crate) mod fuzz;
 
 use std::{
     cell::{Cell, RefCell},
+    pin::pin,
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
-use ampdb_bynet::{Priority, halt, reply, spawn};
+use ampdb_bynet::{Priority, halt, reply, sleep, spawn};
 pub(crate) use batch::{file_name, read_generation};
-use futures::{FutureExt, lock::Mutex};
+use futures::{FutureExt, future::select, lock::Mutex};
 use rkyv::{rancor, util::AlignedVec};
 
 use crate::{
@@ -28,6 +30,8 @@ use crate::{
 const FIRST_OFFSET: u64 = SECTOR as u64;
 /// Kept for commits that free space, so that a table can be dropped when the disk is full.
 const EMERGENCY_BYTES: u64 = 32 << 10;
+/// About what the quickest devices take for a flush.
+const LINGER: Duration = Duration::from_micros(100);
 const GROWTH_BYTES: std::ops::Range<u64> = 64 << 10..2 << 20;
 
 pub(crate) struct Log {
@@ -202,10 +206,19 @@ impl Log {
         Ok(())
     }
 
+    /// A flush costs far more than a commit, so it waits a moment for as many commits as were under way
+    /// during the last. A lone session never waits.
+    async fn wait_for_company(&self, commits: u64) {
+        let has_enough = || self.next_record.get() - self.durable.get() >= commits;
+        if !has_enough() {
+            select(pin!(self.work.until(has_enough)), pin!(sleep(LINGER))).await;
+        }
+    }
+
     /// One write at a time, each of whole sectors that hold no earlier record. So a torn write can
     /// only be the last, and never harms a commit that was acknowledged.
     async fn write_batches(self: Rc<Self>) {
-        let mut batch = Pending::default();
+        let (mut batch, mut company) = (Pending::default(), 0);
         loop {
             self.work.until(|| self.switch_wanted.get() || !self.pending.borrow().records.is_empty()).await;
             if self.switch_wanted.take() {
@@ -217,6 +230,7 @@ impl Log {
                 self.progress.notify();
                 continue;
             }
+            self.wait_for_company(company).await;
             std::mem::swap(&mut batch, &mut self.pending.borrow_mut());
             let (offset, through) = (self.position.get(), self.next_record.get());
             let header =
@@ -240,7 +254,7 @@ impl Log {
                 .drain(..)
                 .for_each(|(coordinator, sequence)| self.marks.borrow_mut()[coordinator as usize] = sequence);
             self.flushes.update(|flushes| flushes + 1);
-            self.durable.set(through);
+            company = self.next_record.get() - self.durable.replace(through);
             self.progress.notify();
         }
     }

@@ -73,6 +73,13 @@ impl Packed<'_> {
             & mask(vectors.len() as u32)
     }
 
+    /// Asks for the memory that `get` will need first.
+    #[inline]
+    pub(crate) fn prefetch(&self, row: usize) {
+        let (width, within) = (self.width as usize, row % BLOCK / LANES);
+        prefetch(self.vectors.as_ptr().wrapping_add(row / BLOCK * width + within * width.min(32) / 32));
+    }
+
     /// One row's value.
     #[inline]
     pub fn get(&self, row: usize) -> i128 {

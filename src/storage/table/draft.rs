@@ -243,10 +243,11 @@ impl Draft {
                 let first = wanted.partition_point(|&id| id < page.entry.first);
                 let within = &wanted[first..wanted.partition_point(|&id| id <= page.entry.last)];
                 let mut next = 0;
-                for (row, id) in page.rows_among(within) {
+                let (rows, ids) = page.rows_among(within);
+                for (row, id) in rows.into_iter().zip(ids) {
                     next += within[next..].iter().take_while(|&&other| other < id.0).count();
                     if within.get(next) == Some(&id.0) {
-                        count += u64::from(self.delete(id, Some(page.place(row))));
+                        count += u64::from(self.delete(id, Some(page.place(row as usize))));
                         left.resize(wanted.len(), true);
                         left[first + next] = false;
                     }

@@ -42,7 +42,7 @@ impl TableStore {
         draft: Option<&Draft>,
         lookup: &Lookup<'_>,
     ) -> Result<SmallVec<[Found; 1]>, FileError> {
-        self.activity.looked_up();
+        self.count_probes(self.run_count());
         let mut pinned = Vec::new();
         loop {
             let mut search = Search { lookup, found: SmallVec::new(), missing: Vec::new(), done: false };
@@ -139,6 +139,7 @@ impl Search<'_> {
         }
         let uniquenesses = chunks[0].as_ref().expect("every run has them").packed();
         while let Some(row) = rows.next().filter(|_| !self.done) {
+            chunks.iter().flatten().for_each(|chunk| chunk.packed().prefetch(row));
             let values = chunks[1..].iter().zip(positions.clone()).map(|(chunk, position)| {
                 chunk.as_ref().map_or_else(|| table.columns[position].fill_value(), |chunk| chunk.value(row))
             });

@@ -103,9 +103,9 @@ impl TableStore {
         }
     }
 
-    /// Says that keys are being looked up in bulk, which many runs would make slow.
-    pub fn expect_lookups(&self) {
-        self.activity.looked_up();
+    /// Takes note of searches for a key in a run, which merging would make fewer.
+    pub fn count_probes(&self, probes: usize) {
+        self.activity.probed(probes);
     }
 
     pub fn hold(self: &Rc<Self>) -> Hold {

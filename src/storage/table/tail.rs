@@ -23,9 +23,9 @@ impl Tail {
     }
 
     pub(super) fn suits(&self, table: &Arc<Table>) -> bool {
-        let ids = |table: &'_ Table| table.columns.iter().map(|column| column.id).collect::<Vec<_>>();
-        self.table().is_none_or(|own| {
-            Arc::ptr_eq(own, table) || own.columns.len() == table.columns.len() && ids(own) == ids(table)
+        self.table().filter(|own| !Arc::ptr_eq(own, table)).is_none_or(|own| {
+            let [own, other] = [own, table].map(|table| table.columns.iter().map(|column| column.id));
+            own.eq(other)
         })
     }
 
