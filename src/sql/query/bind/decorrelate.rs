@@ -208,7 +208,7 @@ impl Binder<'_> {
 
     fn domain_rows(&mut self, domain: &Domain) -> Result<(LogicalPlan, Vec<Column>)> {
         self.count_relation()?;
-        let rows = self.rename(domain.rows.clone(), &mut [], None)?;
+        let rows = self.rename(domain.rows.clone(), &mut [])?;
         let names = rows.schema().columns();
         Ok((rows, names))
     }

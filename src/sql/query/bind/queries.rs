@@ -177,7 +177,7 @@ impl Binder<'_> {
             }
         };
         let mut exprs: Vec<_> = outputs.iter().map(|(_, value)| value.expr.clone()).collect();
-        let plan = self.rename(plan, &mut exprs, None)?;
+        let plan = self.rename(plan, &mut exprs)?;
         outputs.iter_mut().zip(exprs).for_each(|((_, value), expr)| value.expr = expr);
         Ok(Some(Bound { plan, outputs }))
     }

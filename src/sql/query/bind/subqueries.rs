@@ -271,14 +271,13 @@ impl Binder<'_> {
         tests: Vec<Expr>,
     ) -> Result<(LogicalPlan, Expr)> {
         let (plan, rows, conditions) = self.decorrelate(plan, rows)?;
-        // DataFusion calls every mark "mark", and qualifies it as the right side's columns are.
-        let qualifier = format!("marks {}", self.number());
         let rows = extend(rows, vec![named(lit(true), &self.fresh("found"))])?;
         let mut conditions = [conditions, tests].concat();
-        let rows = self.rename(rows, &mut conditions, Some(&qualifier))?;
+        let rows = self.rename(rows, &mut conditions)?;
         let (kept, mark) = (plan.schema().columns(), self.fresh("found"));
         let marked = join(plan, rows, JoinType::LeftMark, conditions)?;
-        let given = Column::new(Some(datafusion::common::TableReference::bare(qualifier)), "mark");
+        // DataFusion calls every mark this, so it must get a name of its own at once.
+        let given = Column::from_name("mark");
         Ok((project(marked, kept.iter().map(column).chain([named(column(&given), &mark)]))?, column(&mark)))
     }
 
@@ -317,22 +316,15 @@ impl Binder<'_> {
             }
         };
         // An alias can bring the same subquery here twice.
-        let rows = self.rename(rows, &mut exprs, None)?;
+        let rows = self.rename(rows, &mut exprs)?;
         let value = exprs.pop().expect("the value went in last");
         Ok((join(plan, rows, JoinType::Left, exprs)?, value))
     }
 
     /// Gives the columns of `plan` new names, in `exprs` too.
-    pub(super) fn rename(
-        &mut self,
-        plan: LogicalPlan,
-        exprs: &mut [Expr],
-        qualifier: Option<&str>,
-    ) -> Result<LogicalPlan> {
+    pub(super) fn rename(&mut self, plan: LogicalPlan, exprs: &mut [Expr]) -> Result<LogicalPlan> {
         let old = plan.schema().columns();
-        let qualifier = qualifier.map(datafusion::common::TableReference::bare);
-        let new: Vec<_> =
-            old.iter().map(|name| Column::new(qualifier.clone(), self.fresh(label(name)).name)).collect();
+        let new: Vec<_> = old.iter().map(|name| self.fresh(label(name))).collect();
         let references: Vec<_> = new.iter().map(column).collect();
         for expr in exprs {
             *expr = crate::query::logical::inline(std::mem::take(expr), &old, &references)?;

@@ -47,10 +47,11 @@ impl<'p> Region<'p> {
     }
 }
 
+/// A mark join stays under its projection, since all marks have one name.
 fn is_join(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => is_join(plan.inputs()[0]),
-        other => matches!(other, LogicalPlan::Join(_)),
+        other => matches!(other, LogicalPlan::Join(join) if join.join_type != JoinType::LeftMark),
     }
 }
 
