@@ -105,7 +105,9 @@ def timings(feature: Feature, size: Size) -> Iterator[tuple[str, Figures]]:
     sql, timed = timers[0].sql, partial(measure, timers, runs=size.lab.options.runs)
     is_query = sql.startswith(("SELECT", "WITH"))
     if is_query and size.is_small:
-        timed(TEXT, runs=1)
+        # With a literal of its own, so that no timed text has been planned before.
+        for timer in timers:
+            timer.once(TEXT, 10)
     for way in WAYS:
         if way == COMMAND and "VOLATILE" in str(feature.before):
             # Another session cannot see the table.

@@ -94,7 +94,7 @@ def small_aggregate(lab: Lab, server: Server) -> float:
 
 
 def tpcb(lab: Lab, server: Server) -> float:
-    branches = max(1, lab.scaled(16))
+    branches = max(1, lab.scaled(10))
     layouts = [
         ("branches", "bid INTEGER, bbalance INTEGER, filler CHAR(88)", 1, "{0},0,"),
         ("tellers", "tid INTEGER, bid INTEGER, tbalance INTEGER, filler CHAR(84)", 10, "{0},{1},0,"),
@@ -131,7 +131,7 @@ for row_name, description, measure, least in [
     ("update", "UPDATE by key, prepared", partial(update), 2),
     ("delete", "DELETE by key, prepared", partial(delete), 2),
     ("aggregate", "an aggregate over 100 rows, prepared", partial(small_aggregate), 1),
-    ("tpcb", "pgbench's TPC-B, prepared", partial(tpcb), 2),
+    ("tpcb", "pgbench's TPC-B at scale 10, prepared", partial(tpcb), 2),
 ]:
     row(f"pgbench-{row_name}")(partial(compare, description, measure, least))
 

@@ -52,16 +52,21 @@ class System(ABC):
         return wait_until_idle(os.getpid())
 
 
-def wait_until_idle(pid: int) -> float:
+def wait_until_idle(pid: int, at_least: float = 0) -> float:
+    """For how long the process was busy."""
+
     def busy_seconds() -> float:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    for pause in range(3000):
+    busy = 0.0
+    for pause in range(1, 3000):
         before = busy_seconds()
         time.sleep(0.2)
-        if busy_seconds() - before < 0.025:
-            return pause * 0.2
+        if busy_seconds() - before >= 0.025:
+            busy += 0.2
+        elif pause * 0.2 > at_least:
+            return busy
     raise TimeoutError("still busy after ten minutes")
 
 

@@ -25,6 +25,9 @@ from .wire import ServerError, Wire, copy_messages
 PASSWORD = secrets.token_hex(16)
 ENVIRONMENT = {**os.environ, "AMPDB_PASSWORD": PASSWORD, "PGPASSWORD": PASSWORD}
 
+# ampdb starts its last merges within this long of a table's last write.
+REST_SECONDS = 1.1
+
 
 def command(*words: str | Path, user: int | None = None, status: int = 0) -> str:
     done = subprocess.run(words, env=ENVIRONMENT, user=user, text=True, capture_output=True, check=False)
@@ -128,7 +131,7 @@ class Ampdb(Server):
         return memoryview(sink.getvalue()).cast("B")
 
     def settle(self, name: str) -> float:
-        return wait_until_idle(self.process.pid)
+        return wait_until_idle(self.process.pid, REST_SECONDS)
 
     def disk_bytes(self, name: str) -> int:
         return self.number(f"SELECT SUM(CurrentPerm) FROM DBC.TableSizeV WHERE TableName = '{name}'")
