@@ -1,7 +1,9 @@
 //! Changes a value's or an array's type, and refuses whatever would not fit.
 
+use std::sync::Arc;
+
 use arrow::{
-    array::{Array, ArrayRef, AsArray, make_array, new_null_array},
+    array::{Array, ArrayRef, AsArray, Decimal128Array, make_array, new_null_array},
     compute::{CastOptions, cast_with_options},
     datatypes::{
         DataType as Arrow, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
@@ -161,10 +163,19 @@ pub(crate) fn rescale(int: i128, shift: i32, rounding: Rounding) -> Result<i128,
     if shift > 0 {
         return power.and_then(|power| int.checked_mul(power)).ok_or(Misfit::Range);
     }
-    let (quotient, rest) = power.map_or((0, int), |power| (int / power, int % power));
+    let (quotient, rest) = power.map_or((0, int), |power| divide(int, power));
     match rounding {
         Rounding::Refuse if rest != 0 => Err(Misfit::Digits),
         _ => Ok(quotient + if power.is_some_and(|power| rest.abs() >= power / 2) { int.signum() } else { 0 }),
+    }
+}
+
+/// The quotient and the remainder. The divisor is positive. Where both are small, that is one instruction.
+#[inline]
+pub fn divide(dividend: i128, divisor: i128) -> (i128, i128) {
+    match (i64::try_from(dividend), i64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor)) => ((dividend / divisor).into(), (dividend % divisor).into()),
+        _ => (dividend / divisor, dividend % divisor),
     }
 }
 
@@ -235,6 +246,16 @@ pub fn array(array: &ArrayRef, to: DataType, rounding: Rounding) -> Result<Array
     let values = Slice::of(&array);
     if let Some(array) = fits_whole(&array, values, from, to) {
         return Ok(array);
+    }
+    if let (Slice::I128(values), Some(old), DataType::Decimal { scale, .. }) = (values, from.scale(), to) {
+        let (shift, range) = (i32::from(scale) - i32::from(old), to.range().expect("decimals have one"));
+        let fit = |int| rescale(int, shift, rounding).ok().filter(|int| range.contains(int));
+        let mut rescaled = Vec::with_capacity(values.len());
+        rescaled.extend(values.iter().map_while(|&int| fit(int)));
+        if rescaled.len() == values.len() {
+            let decimals = Decimal128Array::new(rescaled.into(), array.nulls().cloned());
+            return Ok(Arc::new(decimals.with_data_type(to.arrow())));
+        }
     }
     let (mut builder, mut scratch) = (ColumnBuilder::new(to, array.len()), Vec::new());
     let nulls = array.nulls();

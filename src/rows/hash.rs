@@ -110,17 +110,18 @@ fn text(bytes: &[u8]) -> (u64, u32) {
     if bytes.iter().fold(true, |all, &byte| all & plain(byte)) && !bytes.ends_with(b" ") {
         return (xxh3_64(bytes), 0);
     }
-    let of_folded = |folded: &mut [u8]| {
-        folded.make_ascii_lowercase();
-        if folded.is_empty() { 0 } else { xxh3_64(folded) }
-    };
+    let of_folded = |folded: &[u8]| if folded.is_empty() { 0 } else { xxh3_64(folded) };
     let digest = if bytes.len() <= SHORT && bytes.is_ascii() {
         let length = bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
         let mut folded = [0; SHORT];
         folded[..length].copy_from_slice(&bytes[..length]);
-        of_folded(&mut folded[..length])
+        // Whole vectors, which the hash can read back at once.
+        for vector in &mut folded.as_chunks_mut::<16>().0[..length.div_ceil(16)] {
+            *vector = vector.map(|byte| byte.to_ascii_lowercase());
+        }
+        of_folded(&folded[..length])
     } else {
-        of_folded(&mut fold(&String::from_utf8_lossy(bytes)).into_bytes())
+        of_folded(fold(&String::from_utf8_lossy(bytes)).to_ascii_lowercase().as_bytes())
     };
     (digest, xxh3_64(bytes) as u32)
 }

@@ -23,6 +23,7 @@ use ampdb_engine::{Interrupt, Snapshot};
 use ampdb_rows::{Code, DataType, Error, Name, Row, RowHash, Table, TableName};
 use arrow::array::RecordBatch;
 use datafusion::{
+    common::config::ConfigOptions,
     logical_expr::LogicalPlan,
     optimizer::{
         Optimizer, OptimizerContext, eliminate_filter::EliminateFilter,
@@ -129,6 +130,13 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     ])
 });
 
+/// Without a join, a second pass costs more than the little that it finds.
+static ONE_PASS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
+    let mut options = ConfigOptions::clone(&compile::OPTIONS);
+    options.optimizer.max_passes = 1;
+    Arc::new(options)
+});
+
 /// `params` are the parameters' types as far as they are known. `targets` are the types of the columns that
 /// the rows are meant for, if any, which bare parameters and NULLs take.
 pub fn plan(
@@ -148,8 +156,11 @@ pub fn plan(
             outputs.push(named(binder.cast(value, data_type)?.expr, &binder.fresh(name.as_str())));
             columns.push(OutputColumn { name, data_type, case_specific, pg_type });
         }
-        let settings = OptimizerContext::new_with_config_options(compile::OPTIONS.clone());
-        let optimize = |plan| Ok::<_, Failure>(OPTIMIZER.optimize(plan, &settings, |_, _| {})?);
+        let optimize = |plan| {
+            let options = if steps::has_join(&plan) { &compile::OPTIONS } else { &ONE_PASS };
+            let settings = OptimizerContext::new_with_config_options(Arc::clone(options));
+            Ok::<_, Failure>(OPTIMIZER.optimize(plan, &settings, |_, _| {})?)
+        };
         let preparations = binder
             .preparations
             .into_iter()

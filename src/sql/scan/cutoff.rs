@@ -4,12 +4,13 @@
 use std::collections::BinaryHeap;
 
 use ampdb_rows::{Result, Slice};
+use ampdb_storage::StringAt;
 use arrow::compute::SortOptions;
 
 use super::expression::{Expression, NodeId, Program};
 use super::selection::Selection;
-use super::vector::kernels::{gather, map, zip};
-use super::vector::{Buffer, Class, Data, Mask, Vector, heads};
+use super::vector::kernels::{map, zip};
+use super::vector::{Buffer, Class, Data, Mask, Vector};
 
 /// Beyond this, too few rows are dropped to pay for the heap.
 const MOST_ROWS: usize = 1 << 18;
@@ -94,7 +95,7 @@ impl Cutoff {
     /// A row that sorts before another never has a greater rank. Unequal rows may tie.
     fn ranks(&self, keys: &Vector) -> Buffer<i64> {
         let ascending = match (&keys.data, keys.ordinals()) {
-            (Data::Coded { codes, words }, _) => gather(&word_ranks(Slice::of(words)), &codes.to_narrow()),
+            (Data::Coded { codes, words }, _) => word_ranks(Slice::of(words), &codes.to_narrow()),
             (_, ordinals) => ordinals.expect("all but coded values have ordinals").to_wide(),
         };
         let ranks = if self.options.descending { map(&ascending, |rank| !rank) } else { ascending };
@@ -106,11 +107,16 @@ impl Cutoff {
     }
 }
 
-fn word_ranks(words: Slice) -> Buffer<i64> {
+/// By row, since a lookup's table can have far more words than a page has rows.
+fn word_ranks(words: Slice, codes: &[i32]) -> Buffer<i64> {
+    let codes = codes.iter().map(|&code| code as usize);
     match words {
-        Slice::Bytes { offsets, data } => heads(offsets, data, |head| (head >> 64) as i64 ^ i64::MIN),
+        Slice::Bytes { offsets, data } => Buffer::collect(codes.map(|code| {
+            let head = StringAt::new(data, offsets[code] as usize, offsets[code + 1] as usize).head();
+            (head as i64).swap_bytes() ^ i64::MIN
+        })),
         Slice::I128(values) => {
-            Buffer::collect(values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64))
+            Buffer::collect(codes.map(|code| values[code].clamp(i64::MIN.into(), i64::MAX.into()) as i64))
         }
         _ => unreachable!("only bytes and long decimals are coded"),
     }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::query::{
     error::{Result, fail, unsupported},
-    functions::{dates, hashing, math, text},
+    functions::{cast::checked, dates, hashing, math, text},
     logical::{NOW, placeholder},
 };
 
@@ -49,6 +49,15 @@ pub(super) fn misuse<T>(name: &str, arguments: &[Typed]) -> Result<T> {
 
 pub(super) fn integer(number: i32) -> Typed {
     Typed::new(lit(number), DataType::Integer)
+}
+
+/// The places that ROUND keeps, if they are a literal that is not negative.
+fn places(arguments: &[Typed]) -> Option<u8> {
+    match arguments {
+        [] => Some(0),
+        [given] if given.kind.is(DataType::is_integer) => given.expr.as_literal()?.to_string().parse().ok(),
+        _ => None,
+    }
 }
 
 impl Binder<'_> {
@@ -357,6 +366,13 @@ impl Binder<'_> {
         let of_date = arguments.get(1).is_some_and(|moment| moment.kind == Type::Sql(DataType::Date));
         match (function.name(), arguments.as_mut_slice()) {
             // Rounding up can take one more digit.
+            ("round", [value, rest @ ..])
+                if let Type::Sql(DataType::Decimal { precision, scale }) = value.kind
+                    && let Some(kept) = places(rest).filter(|&kept| kept < scale) =>
+            {
+                let to = decimal(precision - scale + 1, kept);
+                return Ok(Typed::new(checked(value.expr.clone(), to), to));
+            }
             ("ceil" | "floor" | "round", [value, ..])
                 if let Type::Sql(DataType::Decimal { precision, scale }) = value.kind =>
             {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ampdb_rows::{Code, DataType, Error};
+use ampdb_rows::{Code, DataType, Error, convert};
 use arrow::{
     array::{Array, ArrayRef, AsArray, Decimal128Array},
     buffer::NullBuffer,
@@ -32,6 +32,15 @@ pub enum Rounding {
     TiesAway,
     TiesToEven,
     TowardZero,
+}
+
+impl Rounding {
+    /// Whether a quotient moves away from zero, given the remainder's size and what that lacks of the divisor's.
+    #[inline(always)]
+    pub fn goes_up<N: PartialOrd>(self, is_odd: bool, rest: N, missing: N) -> bool {
+        let tie_goes_up = (self == Self::TiesAway) | is_odd;
+        (self != Self::TowardZero) & ((rest > missing) | (rest == missing) & tie_goes_up)
+    }
 }
 
 /// Integer and float operands have the result's type. Decimal operands have any scale.
@@ -115,7 +124,7 @@ fn decimals(
     };
     let largest = *result.range().expect("decimals have a range").end();
     let nulls = NullBuffer::union(left.nulls(), right.nulls());
-    let values = match small_decimals(operator, left.values(), right.values(), shifts, largest) {
+    let values = match small_decimals(operator, left.values(), right.values(), shifts, rounding, largest) {
         Some(values) => Decimal128Array::new(values.into(), nulls),
         None => {
             let narrow = shifts.map(|shift| 10_i128.checked_pow(shift as u32));
@@ -139,12 +148,13 @@ fn decimals(
     Ok(Arc::new(values.with_data_type(result.arrow())))
 }
 
-/// The usual case, with no branch for each row: operands of 64 bits, whose results cannot wrap 128.
+/// The usual case, with no check for each row: operands of 64 bits, whose results cannot wrap 128.
 fn small_decimals(
     operator: Operator,
     left: &[i128],
     right: &[i128],
     shifts: [i32; 3],
+    rounding: Rounding,
     largest: i128,
 ) -> Option<Vec<i128>> {
     let [x, y, z] = shifts.map(|shift| 10_i64.checked_pow(shift as u32).map(i128::from));
@@ -158,6 +168,14 @@ fn small_decimals(
         Operator::Plus => pairs.map(|(a, b)| a * x + b * y).collect(),
         Operator::Minus => pairs.map(|(a, b)| a * x - b * y).collect(),
         Operator::Multiply if z == Some(1) => pairs.map(|(a, b)| a * b).collect(),
+        Operator::Divide if right.iter().all(|&b| (1..=i64::MAX.into()).contains(&b)) => {
+            let quotient = |(a, b): (i128, i128)| {
+                let (quotient, rest) = convert::divide(a * x, b);
+                quotient
+                    + a.signum() * i128::from(rounding.goes_up(quotient & 1 == 1, rest.abs(), b - rest.abs()))
+            };
+            pairs.map(quotient).collect()
+        }
         _ => return None,
     };
     (fits && values.iter().all(|value| value.abs() <= largest)).then_some(values)
@@ -189,11 +207,8 @@ fn rounded_quotient<N: ArrowNativeTypeOp>(
     let quotient = dividend.div_checked(divisor)?;
     let rest = size(dividend.sub_wrapping(quotient.mul_wrapping(divisor)))?;
     let missing = size(divisor)?.sub_wrapping(rest);
-    let odd = || !quotient.mod_wrapping(N::ONE.add_wrapping(N::ONE)).is_zero();
-    if rounding == Rounding::TowardZero
-        || rest.is_lt(missing)
-        || (rest.is_eq(missing) && rounding == Rounding::TiesToEven && !odd())
-    {
+    let is_odd = !quotient.mod_wrapping(N::ONE.add_wrapping(N::ONE)).is_zero();
+    if !rounding.goes_up(is_odd, rest, missing) {
         Ok(quotient)
     } else if dividend.is_lt(N::ZERO) == divisor.is_lt(N::ZERO) {
         quotient.add_checked(N::ONE)

@@ -3,7 +3,7 @@
 //! The first phase hands its groups on whenever its table is full. The last splits its input by hash
 //! instead, and does a part at a time.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::{execution::memory_pool::MemoryReservation, logical_expr::Expr};
@@ -23,6 +23,7 @@ use crate::{
     query::{
         compile::evaluate_all,
         error::{Result, out_of_spool},
+        logical::contains,
         steps::{Action, Phase, Scan, Step},
     },
     scan,
@@ -40,7 +41,7 @@ fn is_full(groups: &Groups, memory: &MemoryReservation) -> bool {
 }
 
 /// The states of groups, each of which may come more than once. `expected` is the estimate of the input's rows.
-fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) -> Batches {
+fn first_phase(aggregation: Arc<Aggregation>, batches: Batches, expected: f64) -> Batches {
     generate(|out| async move {
         let (mut batches, memory) = (coalesce(batches), reservation(true));
         let (mut groups, mut rows, mut pays) = (Groups::new(&aggregation, expected)?, 0, None);
@@ -70,7 +71,7 @@ fn first_phase(aggregation: Rc<Aggregation>, batches: Batches, expected: f64) ->
 
 /// Each group once, with its results. `depth` is how often the input has been split.
 fn last_phase(
-    aggregation: Rc<Aggregation>,
+    aggregation: Arc<Aggregation>,
     batches: Batches,
     expected: f64,
     results: SchemaRef,
@@ -122,20 +123,28 @@ impl Pass {
         phase: &Phase,
     ) -> Result<Batches> {
         let input = &step.inputs[0];
+        let over = |schema| Aggregation::new(keys, calls, schema, &self.run.bindings);
+        let has_placeholder = |expr| contains(expr, |part| matches!(part, Expr::Placeholder(_)));
+        let kept = |compile: &dyn Fn() -> Result<Arc<Aggregation>>| match step.aggregation.get() {
+            Some(kept) => Ok(kept.clone()),
+            None if keys.iter().chain(calls).any(has_placeholder) => compile(),
+            None => compile().map(|compiled| step.aggregation.get_or_init(|| compiled).clone()),
+        };
         if let (Phase::Partial, Action::Scan(scan)) = (phase, &input.action) {
-            return self.aggregate_scan(scan, input, keys, calls);
+            return self.aggregate_scan(scan, input, keys, calls, kept(&|| over(&scan.schema))?);
         }
         let batches = self.open(input)?;
         if !self.holds(step) {
             // The input is empty here, and yet an aggregation without keys would make a row of it.
             return Ok(batches);
         }
-        let over = |schema| Aggregation::new(keys, calls, schema, &self.run.bindings);
         let (results, expected) = (step.schema.inner().clone(), self.share_of(input));
         Ok(match phase {
-            Phase::Partial => first_phase(over(&input.schema)?, batches, expected),
-            Phase::Whole => last_phase(over(&input.schema)?, batches, expected, results, 0),
-            Phase::Final(schema) => last_phase(over(schema)?.merging()?, batches, expected, results, 0),
+            Phase::Partial => first_phase(kept(&|| over(&input.schema))?, batches, expected),
+            Phase::Whole => last_phase(kept(&|| over(&input.schema))?, batches, expected, results, 0),
+            Phase::Final(schema) => {
+                last_phase(kept(&|| over(schema)?.merging())?, batches, expected, results, 0)
+            }
         })
     }
 
@@ -151,19 +160,18 @@ impl Pass {
         input: &Step,
         keys: &[Expr],
         calls: &[Expr],
+        aggregation: Arc<Aggregation>,
     ) -> Result<Batches> {
-        let aggregation = Aggregation::new(keys, calls, &scan.schema, &self.run.bindings)?;
         let (request, expected) = (self.request(scan)?, self.share_of(input));
-        let states = aggregation.states.clone();
-        let (keys, calls, schema, pass) = (keys.to_vec(), calls.to_vec(), input.schema.clone(), self.clone());
-        let outputs = scan.positions_of(&schema)?;
+        let (keys, calls, pass) = (keys.to_vec(), calls.to_vec(), self.clone());
+        let (schema, outputs) = (input.schema.clone(), scan.positions_of(&input.schema)?);
         Ok(generate(|out| async move {
             let (request, pool) = (request.await?, task_context().memory_pool().clone());
             let fused = aggregation
                 .for_scan()
                 .and_then(|calls| scan::aggregate(&request, &aggregation.keys, &calls, pool));
             let batches = match fused {
-                Some(batches) => relabel(from_scan(batches), &states),
+                Some(batches) => relabel(from_scan(batches), &aggregation.states),
                 None => {
                     let rows = from_scan(scan::rows(request, outputs, None));
                     first_phase(Aggregation::new(&keys, &calls, &schema, &pass.run.bindings)?, rows, expected)

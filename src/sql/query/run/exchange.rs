@@ -145,18 +145,15 @@ enum Sending {
 
 impl Pass {
     pub(super) fn exchange(self: &Arc<Self>, step: &Step, route: &Route) -> Result<Batches> {
-        let Links { mut senders, receivers } = self.links(step.number, true);
+        let to_home = matches!(route, Route::Home | Route::Merge(_));
+        let Links { senders, receivers } = self.links(step.number, |_, to| !to_home || to == self.run.home);
         let (batches, schema) = (self.open(&step.inputs[0])?, step.schema.inner().clone());
         let order = |keys| Order::new(self.run.bindings.compile_order(keys, &step.schema)?, &schema);
         let merge_order = if let Route::Merge(keys) = route { Some(order(keys)?) } else { None };
         let sending = match route {
             Route::Hash(keys) => Sending::ByHash(self.run.bindings.compile_all(keys, &step.schema)?),
-            Route::Range(keys, samples) => Sending::ByRange(order(keys)?, self.links(*samples, true)),
-            Route::Duplicate => Sending::Copies,
-            Route::Home | Route::Merge(_) => {
-                senders = vec![senders.swap_remove(self.run.home)];
-                Sending::Copies
-            }
+            Route::Range(keys, samples) => Sending::ByRange(order(keys)?, self.links(*samples, |_, _| true)),
+            Route::Duplicate | Route::Home | Route::Merge(_) => Sending::Copies,
         };
         let (pass, mut outlets) = (self.clone(), Outlets(senders.into_iter().map(Some).collect()));
         ampdb_bynet::spawn(Priority::Query, async move {

@@ -1,6 +1,6 @@
 //! An aggregation, and the table in which it keeps its groups.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use arrow::{
     array::{ArrayRef, AsArray, RecordBatch},
@@ -86,7 +86,7 @@ impl Call {
 }
 
 impl Aggregation {
-    pub fn new(keys: &[Expr], calls: &[Expr], input: &DFSchema, bindings: &Bindings) -> Result<Rc<Self>> {
+    pub fn new(keys: &[Expr], calls: &[Expr], input: &DFSchema, bindings: &Bindings) -> Result<Arc<Self>> {
         let keys = bindings.compile_all(keys, input)?;
         let calls = calls.iter().map(|call| Call::new(call, input, bindings)).collect::<Result<Vec<_>>>()?;
         let mut types = keys.iter().map(|key| key.data_type(input.inner())).collect::<Result<Vec<_>, _>>()?;
@@ -94,7 +94,7 @@ impl Aggregation {
             types.extend(call.function.state_fields()?.iter().map(|state| state.data_type().clone()));
         }
         let fields: Vec<_> = types.into_iter().map(|of| Field::new("state", of, true)).collect();
-        Ok(Rc::new(Self {
+        Ok(Arc::new(Self {
             keys,
             calls,
             merges: false,
@@ -104,7 +104,7 @@ impl Aggregation {
     }
 
     /// The phase that takes this one's states.
-    pub fn merging(&self) -> Result<Rc<Self>> {
+    pub fn merging(&self) -> Result<Arc<Self>> {
         let mut columns = (0..).map(|position| Arc::new(Column::new("state", position)) as Compiled);
         let keys = columns.by_ref().take(self.keys.len()).collect();
         let calls = self.calls.iter().map(|call| {
@@ -112,7 +112,7 @@ impl Aggregation {
             Ok(Call { function: call.function.clone(), inputs, filter: None })
         });
         let calls = calls.collect::<Result<_>>()?;
-        Ok(Rc::new(Self {
+        Ok(Arc::new(Self {
             keys,
             calls,
             merges: true,
@@ -160,7 +160,7 @@ impl Aggregation {
 }
 
 pub struct Groups {
-    aggregation: Rc<Aggregation>,
+    aggregation: Arc<Aggregation>,
     table: Table,
 }
 
@@ -174,7 +174,7 @@ enum Table {
 
 impl Groups {
     /// `expected` is the estimate of the input's rows.
-    pub fn new(aggregation: &Rc<Aggregation>, expected: f64) -> Result<Self> {
+    pub fn new(aggregation: &Arc<Aggregation>, expected: f64) -> Result<Self> {
         let Aggregation { keys, calls, states, input, .. } = aggregation.as_ref();
         let table = if keys.is_empty() {
             Table::Total(

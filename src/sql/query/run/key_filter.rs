@@ -118,13 +118,13 @@ pub fn key_filter_of(expr: &Compiled) -> Option<(usize, &KeyFilter)> {
 
 impl Pass {
     pub(super) fn key_senders(&self, link: KeyLink) -> Vec<Sender<RecordBatch>> {
-        let Links { senders, receivers } = self.links(link.number, link.from_all);
+        let Links { senders, receivers } = self.links(link.number, |from, to| link.from_all || from == to);
         self.put_back(link.number, Links { senders: Vec::new(), receivers });
         senders
     }
 
     pub(super) fn key_receivers(&self, link: KeyLink) -> Vec<Receiver<RecordBatch>> {
-        let Links { senders, receivers } = self.links(link.number, link.from_all);
+        let Links { senders, receivers } = self.links(link.number, |from, to| link.from_all || from == to);
         self.put_back(link.number, Links { senders, receivers: Vec::new() });
         receivers
     }

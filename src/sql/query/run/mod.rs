@@ -48,6 +48,7 @@ use self::{
 };
 pub(super) use self::{
     batches::{Batches, bytes_of, generate},
+    groups::Aggregation,
     key_filter::has_small_keys,
     sources::{hash_of, series_length},
     window::{Method, window_call},
@@ -279,14 +280,14 @@ impl Pass {
         step.place != Place::Home || here() == self.run.home
     }
 
-    /// This AMP's ends of the streams that `number` names: to and from every AMP, or only to and from itself.
-    fn links(&self, number: usize, between_all: bool) -> Links {
+    /// This AMP's ends of the streams that `number` names, between the AMPs that are `joined`.
+    fn links(&self, number: usize, joined: impl Fn(usize, usize) -> bool) -> Links {
         let (amps, position) = (&self.run.amps, self.position());
         let mut all = self.links.lock();
         let ends = all.entry(number).or_insert_with(|| {
             let mut ends: Vec<_> = amps.iter().map(|_| Links::default()).collect();
             for from in 0..amps.len() {
-                for to in (0..amps.len()).filter(|&to| between_all || to == from) {
+                for to in (0..amps.len()).filter(|&to| joined(amps[from], amps[to])) {
                     let (sender, receiver) = ampdb_bynet::stream(amps[from], amps[to], CREDIT);
                     ends[from].senders.push(sender);
                     ends[to].receivers.push(receiver);

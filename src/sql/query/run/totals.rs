@@ -72,7 +72,7 @@ impl Pass {
         count: Option<Count>,
     ) -> Batches {
         let (schema, links, position) =
-            (step.schema.inner().clone(), self.links(step.number, true), self.position());
+            (step.schema.inner().clone(), self.links(step.number, |_, _| true), self.position());
         let first = schema.fields().len() - names.len();
         generate(|out| async move {
             let (totals, mut batches) = match count {

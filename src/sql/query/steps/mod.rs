@@ -9,7 +9,10 @@ mod row_order;
 mod scans;
 mod statistics;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use ampdb_rows::Table;
 use datafusion::{
@@ -27,7 +30,7 @@ pub(super) use self::{
 use super::{
     error::Result,
     logical::{Origin, Preparation, hashed_column},
-    run::Run,
+    run::{Aggregation, Run},
 };
 
 pub(super) struct Program {
@@ -73,6 +76,8 @@ pub(super) struct Step {
     /// The estimate, for all AMPs together.
     pub rows: f64,
     pub domains: HashMap<Column, Domain>,
+    /// As its first run compiled it, if it has no placeholder.
+    pub aggregation: OnceLock<Arc<Aggregation>>,
 }
 
 /// What is known of the values that a column draws from, before any filter.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use arrow::datatypes::{Field, FieldRef};
@@ -95,13 +95,15 @@ impl<'a> Planner<'a> {
             place,
             rows,
             domains: HashMap::new(),
+            aggregation: OnceLock::new(),
         }
     }
 
     /// A step that is like its input until the caller says otherwise.
     fn over(&mut self, input: Step, action: Action) -> Step {
         let (schema, place, domains) = (input.schema.clone(), input.place.clone(), input.domains.clone());
-        Step { number: self.number(), action, schema, place, rows: input.rows, domains, inputs: vec![input] }
+        let leaf = self.leaf(action, schema, place, input.rows);
+        Step { domains, inputs: vec![input], ..leaf }
     }
 
     /// `wanted` holds at least those of the plan's columns that later steps read.

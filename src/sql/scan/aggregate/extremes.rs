@@ -1,11 +1,12 @@
 //! MIN or MAX of text or bytes, for every group.
 
 use ampdb_rows::{Result, Slice};
+use ampdb_storage::StringAt;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::entries::Renumbering;
-use crate::scan::vector::{Integers, heads, text_array};
+use crate::scan::vector::{Integers, text_array};
 
 /// Has an entry for each group number.
 #[derive(Default)]
@@ -27,20 +28,21 @@ impl Extremes {
         self.heads.resize(end, u128::MAX);
         self.values.resize(end, None);
         let flip = if greatest { u128::MAX } else { 0 };
-        let word_heads = heads(offsets, data, |head| head ^ flip);
+        let word = |code: usize| StringAt::new(data, offsets[code] as usize, offsets[code + 1] as usize);
         for (&code, &group) in codes.to_narrow().iter().zip(numbers) {
             let (code, group) = (code as usize, group as usize);
-            if word_heads[code] > self.heads[group] || group == 0 {
+            let head = word(code).head().swap_bytes() ^ flip;
+            if head > self.heads[group] || group == 0 {
                 continue;
             }
-            let word = &data[offsets[code] as usize..offsets[code + 1] as usize];
+            let word = word(code).bytes();
             let best = &mut self.values[group];
             if best.as_deref().is_none_or(|best| if greatest { word > best } else { word < best }) {
                 let best = best.get_or_insert_default();
                 self.value_bytes -= best.capacity();
                 word.clone_into(best);
                 self.value_bytes += best.capacity();
-                self.heads[group] = word_heads[code];
+                self.heads[group] = head;
             }
         }
     }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use ampdb_storage::{StringAt, prefetch};
 use foldhash::fast::RandomState;
 
-use super::table::{Store, Table};
+use super::table::{ShortTable, Store};
 use crate::scan::vector::Buffer;
 
 const HEAD: usize = size_of::<u128>();
@@ -63,7 +63,7 @@ impl<'s, F: Fn(usize) -> StringAt<'s>> Store for Incoming<'_, F> {
 
 #[derive(Default)]
 pub struct Interner {
-    table: Table,
+    table: ShortTable,
     hasher: RandomState,
     known: Words,
 }

@@ -6,7 +6,7 @@ use ampdb_storage::prefetch;
 use foldhash::fast::RandomState;
 
 use super::keys::Key;
-use super::table::{Store, Table};
+use super::table::{LongTable, ShortTable, Store};
 use crate::scan::vector::kernels::{gather, map, zip};
 use crate::scan::vector::{Buffer, Integers, Mask};
 
@@ -16,9 +16,16 @@ pub struct Records {
     /// For each group up to the last one with a NULL, a bit for each key that is.
     nulls: Vec<u64>,
     width: usize,
-    /// Without one, each row is a new group.
-    table: Option<Table>,
+    index: Index,
     seed: u64,
+}
+
+enum Index {
+    /// Each row is a new group.
+    None,
+    /// No two values of one key share a 64-bit hash.
+    OneKey(LongTable),
+    ManyKeys(ShortTable),
 }
 
 /// A page's keys, on their way into the records.
@@ -28,24 +35,25 @@ struct Incoming<'a> {
     keys: Vec<&'a [i64]>,
     /// Empty if no key is NULL.
     key_nulls: &'a [u64],
+    /// Whether equal hashes mean equal keys.
+    is_exact: bool,
 }
 
 impl Store for Incoming<'_> {
     #[inline(always)]
     fn prefetch(&self, number: usize) {
-        prefetch(self.words.as_ptr().wrapping_add(number.wrapping_mul(self.keys.len())));
+        if !self.is_exact {
+            prefetch(self.words.as_ptr().wrapping_add(number.wrapping_mul(self.keys.len())));
+        }
     }
 
     #[inline(always)]
     fn matches(&self, row: usize, number: usize) -> bool {
-        let same_words = match self.keys[..] {
-            [key] => self.words[number] == key[row],
-            _ => self.words[number * self.keys.len()..]
-                .iter()
-                .zip(&self.keys)
-                .all(|(&word, key)| word == key[row]),
-        };
-        same_words & (self.nulls.get(number).unwrap_or(&0) == self.key_nulls.get(row).unwrap_or(&0))
+        self.is_exact || {
+            let mut words = self.words[number * self.keys.len()..].iter().zip(&self.keys);
+            words.all(|(&word, key)| word == key[row])
+                & (self.nulls.get(number).unwrap_or(&0) == self.key_nulls.get(row).unwrap_or(&0))
+        }
     }
 
     #[inline(always)]
@@ -61,8 +69,18 @@ impl Store for Incoming<'_> {
 impl Records {
     /// For at least one key.
     pub fn new(width: usize, grouping: bool) -> Self {
-        let (table, seed) = (grouping.then(Table::default), RandomState::default().hash_one(width));
-        Self { words: Vec::new(), nulls: Vec::new(), width, table, seed }
+        let index = match width {
+            _ if !grouping => Index::None,
+            1 => Index::OneKey(LongTable::default()),
+            _ => Index::ManyKeys(ShortTable::default()),
+        };
+        Self {
+            words: Vec::new(),
+            nulls: Vec::new(),
+            width,
+            index,
+            seed: RandomState::default().hash_one(width),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -70,8 +88,12 @@ impl Records {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.words.capacity() + self.nulls.capacity()) * size_of::<i64>()
-            + self.table.as_ref().map_or(0, Table::bytes)
+        let table = match &self.index {
+            Index::None => 0,
+            Index::OneKey(table) => table.bytes(),
+            Index::ManyKeys(table) => table.bytes(),
+        };
+        (self.words.capacity() + self.nulls.capacity()) * size_of::<i64>() + table
     }
 
     /// Each row's group, or 0 where `mask` is not set.
@@ -98,15 +120,16 @@ impl Records {
     fn number(&mut self, keys: &[Buffer<i64>], nulls: Option<Buffer<u64>>) -> Buffer<i32> {
         let (first, rows, seed) = (self.len() as i32 + 1, keys[0].len(), self.seed);
         let mut incoming = Incoming {
+            is_exact: self.width == 1 && self.nulls.is_empty() && nulls.is_none(),
             words: &mut self.words,
             nulls: &mut self.nulls,
             keys: keys.iter().map(|key| &key[..]).collect(),
             key_nulls: nulls.as_deref().unwrap_or_default(),
         };
-        let Some(table) = &mut self.table else {
+        if let Index::None = self.index {
             (0..rows).for_each(|row| incoming.push(row));
             return Buffer::collect(first..first + rows as i32);
-        };
+        }
         let mut hashes = map(&keys[0], move |word| mix(seed, word));
         for key in &keys[1..] {
             hashes = zip(&hashes, key, mix);
@@ -114,8 +137,15 @@ impl Records {
         if let Some(nulls) = &nulls {
             hashes = zip(&hashes, nulls, |hash, nulls| hash.wrapping_add(nulls.wrapping_mul(SPREADERS[0])));
         }
-        let hashes = map(&hashes, |hash| (hash.wrapping_mul(SPREADERS[1]) >> 32) as u32);
-        map(&table.number(&hashes, &mut incoming), |number| number + 1)
+        let spread = |hash: u64| hash.wrapping_mul(SPREADERS[1]);
+        let numbers = match &mut self.index {
+            Index::OneKey(table) => table.number(&map(&hashes, spread), &mut incoming),
+            Index::ManyKeys(table) => {
+                table.number(&map(&hashes, |hash| (spread(hash) >> 32) as u32), &mut incoming)
+            }
+            Index::None => unreachable!("it has returned"),
+        };
+        map(&numbers, |number| number + 1)
     }
 
     /// The keys of some groups.
@@ -133,6 +163,7 @@ impl Records {
 
 const SPREADERS: [u64; 2] = [0x9E37_79B9_7F4A_7C15, 0xD6E8_FEB8_6659_FD93];
 
+/// For one `hash`, no two words give the same result.
 #[inline(always)]
 fn mix(hash: u64, word: i64) -> u64 {
     let product = (hash ^ word as u64).wrapping_mul(SPREADERS[0]);

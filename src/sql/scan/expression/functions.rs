@@ -42,9 +42,7 @@ pub fn exact(
 fn quotients(a: &Integers, b: &Integers, rounding: Rounding) -> Integers {
     let divide = move |a: i64, b: i64| {
         let (quotient, rest) = (a / b, (a % b).abs());
-        let tie_goes_up = (rounding == Rounding::TiesAway) | (quotient & 1 == 1);
-        let up = (rounding != Rounding::TowardZero) & (rest + i64::from(tie_goes_up) > b - rest);
-        quotient + a.signum() * i64::from(up)
+        quotient + a.signum() * i64::from(rounding.goes_up(quotient & 1 == 1, rest, b - rest))
     };
     let (min, max) = (divide(a.min.min(0), b.min), divide(a.max.max(0), b.min));
     Integers::wide(zip(&a.to_wide(), &b.to_wide(), divide), min, max)

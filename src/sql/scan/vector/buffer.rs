@@ -81,6 +81,10 @@ impl<T: Pod> Buffer<T> {
 }
 
 fn allocate(lines: usize) -> Vec<Line> {
+    // A query may have thousands of constants.
+    if lines <= 1 {
+        return bytemuck::zeroed_vec(1);
+    }
     let pooled = if lines <= POOLED_LINES { POOL.with_borrow_mut(Vec::pop) } else { None };
     pooled.unwrap_or_else(|| bytemuck::zeroed_vec(lines.max(POOLED_LINES)))
 }

@@ -118,14 +118,6 @@ fn integers(array: &ArrayRef, valid: Option<&Mask>) -> Option<Integers> {
     )))
 }
 
-/// Converts each string's first 16 bytes, as a number that never sorts against the strings' order.
-pub fn heads<R: bytemuck::Pod>(offsets: &[i32], data: &[u8], convert: impl Fn(u128) -> R) -> Buffer<R> {
-    let ends = offsets.iter().zip(&offsets[1..]);
-    Buffer::collect(ends.map(|(&start, &end)| {
-        convert(ampdb_storage::StringAt::new(data, start as usize, end as usize).head().swap_bytes())
-    }))
-}
-
 /// Builds an array of text or of bytes.
 pub fn text_array<'a>(
     data_type: &DataType,

@@ -10,7 +10,7 @@ pub use ampdb_storage::{float_order, float_ordinal};
 use arrow::array::ArrayRef;
 
 pub use self::buffer::Buffer;
-pub use self::convert::{Class, heads, limits, scale, text_array, to_array};
+pub use self::convert::{Class, limits, scale, text_array, to_array};
 pub(crate) use self::integers::for_lanes;
 pub use self::integers::{ANY, Integers, Lanes, Limits, fits_narrow, widen};
 use self::kernels::{gather, map, select};
@@ -103,7 +103,10 @@ impl Vector {
                 Data::Floats(select::<i64>(mask, &a.clone().cast(), &b.clone().cast()).cast())
             }
             (Data::Booleans(a), Data::Booleans(b)) => Data::Booleans(a.select(mask, b)),
-            (Data::Coded { codes: a, words: first }, Data::Coded { codes: b, words: second }) => {
+            // Copying a lookup's large table for every page would cost more than the rows do.
+            (Data::Coded { codes: a, words: first }, Data::Coded { codes: b, words: second })
+                if first.len() + second.len() <= 4 * ampdb_storage::PAGE_ROWS =>
+            {
                 Data::Coded {
                     codes: a.select(mask, &b.linear(1, first.len() as i64, &ANY)?),
                     words: arrow::compute::concat(&[first, second]).ok()?,
