@@ -23,7 +23,7 @@ pub struct Readiness {
 #[derive(Default)]
 pub(super) struct Edge {
     operation: Cell<Option<u64>>,
-    /// The last event's flags or error, until it is taken.
+    /// The flags of the events that have not been taken, or an error.
     result: Cell<Option<i32>>,
     waker: Cell<Option<Waker>>,
 }
@@ -31,7 +31,9 @@ pub(super) struct Edge {
 impl Edge {
     pub(super) fn raise(&self, result: i32, is_last: bool) {
         self.operation.update(|operation| operation.filter(|_| !is_last));
-        self.result.set(Some(result));
+        // An event may carry only its own flags, which must not hide an earlier end of input.
+        let earlier = self.result.get().filter(|&earlier| earlier >= 0 && result >= 0);
+        self.result.set(Some(earlier.unwrap_or(0) | result));
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 }
