@@ -42,28 +42,29 @@ impl UringDisk {
         let entry =
             opcode::OpenAt::new(HERE, path.as_ptr()).flags(flags | libc::O_CLOEXEC).mode(0o600).build();
         // SAFETY: the entry points only into `path`.
-        unsafe { submit(entry, path) }.map_ok(|(_, descriptor)| {
+        let opened = unsafe { submit(entry, path) }.map_ok(|(_, descriptor)| {
             // SAFETY: the kernel has just opened it for us.
             let file = unsafe { fs::File::from_raw_fd(descriptor as i32) };
             UringFile { file: Rc::new(file) }
-        })
+        });
+        let (done, result) = oneshot::channel();
+        // In a task of its own, so that the descriptor is closed even if nobody waits for it.
+        spawn(Priority::Latency, opened.map(|file| drop(done.send(file))));
+        result.map(|file| file.expect("the task ends"))
     }
 }
 
 impl Disk for UringDisk {
     fn open(&self, path: &str, create: bool) -> Io<Rc<dyn Device>> {
         let flags = libc::O_RDWR | libc::O_DIRECT | if create { libc::O_CREAT | libc::O_TRUNC } else { 0 };
-        let (opened, (done, result)) = (self.open_with(path, flags), oneshot::channel());
-        // In a task of its own, so that the descriptor is closed even if nobody waits for it.
-        spawn(Priority::Latency, opened.map(|file| drop(done.send(file))));
         let explain = |cause: io::Error| match cause.kind() {
             io::ErrorKind::InvalidInput => {
                 io::Error::other("its file system has no direct I/O; use ext4 or XFS")
             }
             _ => cause,
         };
-        result
-            .map(move |file| Ok(Rc::new(file.expect("the task ends").map_err(explain)?) as Rc<dyn Device>))
+        self.open_with(path, flags)
+            .map(move |file| Ok(Rc::new(file.map_err(explain)?) as Rc<dyn Device>))
             .boxed_local()
     }
 
