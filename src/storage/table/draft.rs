@@ -264,11 +264,11 @@ impl Draft {
 
     /// What its log record will hold, roughly.
     pub fn log_bytes(&self) -> u64 {
-        let Workspace { own, deleted, deleted_ranges, .. } = &*self.workspace.borrow();
+        let Workspace { own, deleted, tombstones, deleted_ranges, .. } = &*self.workspace.borrow();
         let run = |live: &LiveRun| {
             64 + live.dead.pages().count() as u64 * 1024 + live.run.file().map_or(live.run.bytes(), |_| 0)
         };
-        own.runs.iter().map(run).sum::<u64>()
+        own.runs.iter().chain(tombstones).map(run).sum::<u64>()
             + (own.tail.bytes + own.tail.count * 24 + deleted.len() * 8 + size_of_val(&deleted_ranges[..]))
                 as u64
             + 128
