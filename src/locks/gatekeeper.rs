@@ -71,8 +71,7 @@ impl LockSet {
         for (object, severity) in wanted {
             if !held.covers(object, severity) && !set.covers(object, severity) {
                 set.add(object, Mode::whole(severity));
-                let parents = std::iter::successors(object.parent(), |parent| parent.parent());
-                parents.for_each(|parent| set.add(parent, Mode::intention(severity)));
+                object.lineage().skip(1).for_each(|parent| set.add(parent, Mode::intention(severity)));
             }
         }
         set
@@ -85,8 +84,7 @@ impl LockSet {
 
     /// Whether the object, or something that contains it, is locked at least this strongly.
     pub fn covers(&self, object: Object, severity: Severity) -> bool {
-        let mut lineage = std::iter::successors(Some(object), |object| object.parent());
-        lineage.any(|object| self.0.get(&object).is_some_and(|mode| mode.whole >= Some(severity)))
+        object.lineage().any(|object| self.0.get(&object).is_some_and(|mode| mode.whole >= Some(severity)))
     }
 
     /// Remembers the tables and databases of a set that was granted. Rows are cheap to ask for again.
@@ -98,10 +96,6 @@ impl LockSet {
         self.0.iter().map(|(&object, &mode)| (object, mode)).filter(|(object, _)| object.row_hash().is_none())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// For a set of row hashes only: one step for each of their AMPs, with no gatekeeper. A single
     /// step may wait. Several must only be tried.
     pub fn direct_steps(&self, layout: Layout<'_>) -> Option<Vec<Step>> {
@@ -110,11 +104,10 @@ impl LockSet {
         }
         let mut by_amp = BTreeMap::<usize, BTreeMap<Object, Mode>>::new();
         for (&object, hash) in self.0.keys().filter_map(|object| Some((object, object.row_hash()?))) {
-            let lineage = std::iter::successors(Some(object), |object| object.parent());
             by_amp
                 .entry(layout.buckets.amp_of(hash))
                 .or_default()
-                .extend(lineage.map(|object| (object, self.0[&object])));
+                .extend(object.lineage().map(|object| (object, self.0[&object])));
         }
         let step = |(amp, requests): (usize, BTreeMap<_, _>)| Step {
             site: Site::Amp(amp),

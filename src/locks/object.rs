@@ -53,6 +53,11 @@ impl Object {
         }
     }
 
+    /// Itself, and then all that contains it.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |object| object.parent())
+    }
+
     /// The row hash of this table's, or database's, pseudo table.
     pub fn pseudo_hash(self) -> RowHash {
         RowHash::of_fingerprint(self.database.rotate_left(17) ^ self.table.unwrap_or(0))

@@ -91,9 +91,9 @@ fn level(object: Object) -> &'static str {
 
 /// Locks know only digests, so names come from the catalog.
 fn names(object: Object) -> (Option<String>, Option<String>) {
-    let (catalog, lineage) = (catalog(), || std::iter::successors(Some(object), |object| object.parent()));
-    let database = catalog.databases().find(|name| lineage().any(|object| object == Object::database(name)));
-    let table = catalog.tables().find(|table| lineage().any(|object| object == Object::table(&table.name)));
+    let (catalog, is_within) = (catalog(), |outer: Object| object.lineage().any(|own| own == outer));
+    let database = catalog.databases().find(|name| is_within(Object::database(name)));
+    let table = catalog.tables().find(|table| is_within(Object::table(&table.name)));
     (database.map(String::from), table.map(|table| table.name.table.to_string()))
 }
 
