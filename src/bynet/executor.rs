@@ -65,7 +65,7 @@ pub async fn yield_if_needed() {
 }
 
 /// Lets the tasks that are ready run first.
-pub async fn yield_now() {
+async fn yield_now() {
     let mut yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut yielded, true) {

@@ -21,7 +21,7 @@ mod sync;
 mod threads;
 
 pub use call::{Answer, Reply, ask, broadcast, call, reply};
-pub use executor::{Priority, at_priority, halt, sleep, spawn, yield_if_needed, yield_now};
+pub use executor::{Priority, at_priority, halt, sleep, spawn, yield_if_needed};
 pub use merge::{Merged, Sorted, merge};
 pub use node::{amps, here, install, local, on, ring_depth, send};
 pub use on_node::OnNode;

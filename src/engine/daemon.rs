@@ -39,7 +39,6 @@ pub struct Options {
 
 pub struct Engine {
     bynet: Bynet,
-    data: PathBuf,
     /// The directory itself, locked until the AMPs have stopped.
     _lock: File,
 }
@@ -66,7 +65,7 @@ impl Engine {
         empty(&spool)
             .map_err(|cause| refusal(format!("cannot empty {}", spool.display())).with_source(cause))?;
         let (bynet, ()) = launch(&data, amps, gatekeeper, memory, boot)?;
-        Ok(Self { bynet, data, _lock: lock })
+        Ok(Self { bynet, _lock: lock })
     }
 
     /// Verifies a database that no daemon is using.
@@ -85,10 +84,6 @@ impl Engine {
 
     pub fn amps(&self) -> usize {
         self.bynet.amps()
-    }
-
-    pub fn data(&self) -> &Path {
-        &self.data
     }
 
     /// Runs a task on an AMP, and blocks until it ends.

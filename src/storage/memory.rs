@@ -107,10 +107,6 @@ impl Reservation {
         self.memory.reserved() + bytes <= self.memory.limit() / 4 && self.grow(bytes).is_ok()
     }
 
-    pub fn shrink(&mut self, bytes: u64) {
-        self.force(self.bytes.saturating_sub(bytes));
-    }
-
     /// Sets its size whatever the limit, for memory that is already in use.
     pub fn force(&mut self, bytes: u64) {
         let before = std::mem::replace(&mut self.bytes, bytes);

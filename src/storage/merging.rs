@@ -15,7 +15,7 @@ use crate::{
     table::{MOST_MERGED_ROWS, Span, merge},
 };
 
-/// A table that was not written for this long is at rest.
+/// A table is at rest from the second tick after its last write.
 const TICK: Duration = Duration::from_millis(500);
 const MOST_INPUTS: usize = 256;
 const MOST_BYTES: u64 = 8 << 30;

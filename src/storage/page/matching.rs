@@ -10,7 +10,7 @@ const DENSE: usize = 256;
 impl Page {
     /// The live rows that share a hash with one of some sorted Row IDs or fingerprints, and their Row IDs.
     pub fn rows_among(&self, sorted: &[u64]) -> (Vec<u32>, impl Iterator<Item = RowId> + use<>) {
-        let (sorted, [hashes, uniquenesses]) = (&sorted[self.among(sorted)], self.id_parts());
+        let (sorted, [hashes, uniquenesses]) = (&sorted[self.entry.among(sorted)], self.id_parts());
         let wanted = sorted.chunk_by(|a, b| a >> 32 == b >> 32).map(|keys| RowHash::of_fingerprint(keys[0]));
         let (mut rows, mut found) = (Vec::with_capacity(sorted.len()), Vec::with_capacity(sorted.len()));
         let mut add = |hash: RowHash, row: usize| {

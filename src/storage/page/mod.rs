@@ -100,11 +100,6 @@ impl Page {
         same_hash.start + packed::gallop(same_hash.len(), 0, within)
     }
 
-    /// Those of some sorted Row IDs or fingerprints whose hashes are within the page's.
-    fn among(&self, sorted: &[u64]) -> Range<usize> {
-        self.entry.among(sorted)
-    }
-
     /// Where a row is stored.
     pub fn place(&self, row: usize) -> crate::Place {
         crate::Place { row: row as u16, ..self.first }
