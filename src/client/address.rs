@@ -133,6 +133,11 @@ impl fmt::Display for Address {
 
 pub(crate) trait Socket: Read + Write + Send {
     fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Whether a read would return at once with something that has already left the descriptor.
+    fn holds_input(&self) -> bool {
+        false
+    }
 }
 
 impl Socket for TcpStream {
@@ -150,5 +155,9 @@ impl Socket for UnixStream {
 impl Socket for StreamOwned<ClientConnection, TcpStream> {
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.sock.as_fd()
+    }
+
+    fn holds_input(&self) -> bool {
+        !self.conn.wants_read()
     }
 }

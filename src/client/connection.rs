@@ -271,8 +271,11 @@ impl Connection {
             self.cancel()?;
             self.cancelled_at = Some(Instant::now());
         }
-        let timeout = self.interrupt.as_ref().and_then(|_| Timespec::try_from(INTERRUPT_CHECK).ok());
-        without_waiting(poll(&mut [self.interest()], timeout.as_ref()).map_err(io::Error::from))?;
+        // TLS decrypts whole records, so `read_raw` can leave bytes behind that `poll` does not see.
+        if !self.socket.holds_input() {
+            let timeout = self.interrupt.as_ref().and_then(|_| Timespec::try_from(INTERRUPT_CHECK).ok());
+            without_waiting(poll(&mut [self.interest()], timeout.as_ref()).map_err(io::Error::from))?;
+        }
         self.read_some()
     }
 }

@@ -17,6 +17,8 @@ PASSWORD = secrets.token_hex(16)
 @pytest.fixture
 def port(tmp_path: Path) -> Iterator[int]:
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -out cert.pem -keyout key.pem"
+    # The commands' own client takes neither an authority's certificate nor a bare common name.
+    request += " -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
     flags = "--data data --amps 2 --listen 0.0.0.0:0 --tls-cert cert.pem --tls-key key.pem --log warn"
     serve, environment = [os.environ["AMPDB"], "serve", *flags.split()], {"AMPDB_PASSWORD": PASSWORD}
@@ -41,6 +43,12 @@ def test_rows_go_both_ways_over_a_verified_connection(port: int, tmp_path: Path)
             copy.write(stream)
         found = cursor.execute("SELECT id, COUNT(*) FROM t GROUP BY id ORDER BY id").fetchall()
     assert found == [(number, 2) for number in range(300_000)]
+
+
+def test_a_backup_ends_over_tls(port: int, tmp_path: Path) -> None:
+    backup = [os.environ["AMPDB"], "backup", "--url", f"postgres://dbc@127.0.0.1:{port}/dbc", "copy"]
+    environment = {"AMPDB_PASSWORD": PASSWORD, "SSL_CERT_FILE": "cert.pem"}
+    subprocess.run(backup, cwd=tmp_path, env=environment, check=True, timeout=60)
 
 
 def test_plain_text_is_refused(port: int) -> None:
