@@ -152,7 +152,7 @@ fn first_password(data: &Path) -> Result<String> {
     Ok(password)
 }
 
-pub fn parse_size(text: &str) -> Result<u64> {
+fn parse_size(text: &str) -> Result<u64> {
     let unit_at = text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_at);
     let unit = unit.to_ascii_uppercase();

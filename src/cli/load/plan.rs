@@ -11,6 +11,7 @@ use super::source::{FileColumn, Kind, Source};
 use super::spelling::{DATE_ORDERS, DateOrder, MARKS, Mark};
 use super::{Args, Reading};
 use crate::connect::identifier;
+use crate::formats;
 
 /// A table's columns.
 pub struct Columns {
@@ -29,7 +30,7 @@ enum Spelt {
 fn spelt(data_type: DataType) -> Option<Spelt> {
     match data_type {
         DataType::Date | DataType::Timestamp(_) | DataType::TimestampTz(_) => Some(Spelt::AsDate),
-        _ => (data_type.scale().is_some() || data_type.is_float()).then_some(Spelt::AsNumber),
+        _ => formats::is_number(data_type).then_some(Spelt::AsNumber),
     }
 }
 
