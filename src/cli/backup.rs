@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.database.data.as_deref().map(ampdb_engine::expect_database).transpose()?;
+    args.database.expect_existing()?;
     let mut destination = Destination::claim(&args.directory)?;
     args.database.with(|connection| {
         let mut dump = connection.copy_out("DUMP TO STDOUT (FORMAT arrow)")?;

@@ -1,5 +1,5 @@
-//! How `sql`, `load` and `export` reach a database. With `--data` they talk to a server inside this
-//! process, over a socket pair, so both ways run the same code.
+//! How `sql`, `load`, `export` and `backup` reach a database. With `--data` they talk to a server inside
+//! this process, over a socket pair, so both ways run the same code.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ampdb_client::{Address, Connection};
 use ampdb_engine::{Engine, Options, Placement};
 use ampdb_server::{Config, Server};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 const DEFAULT_URL: &str = "postgres://dbc@127.0.0.1:5425/dbc";
 
@@ -16,12 +16,17 @@ pub struct Database {
     /// A running daemon [default: $AMPDB_URL, or postgres://dbc@127.0.0.1:5425/dbc].
     #[arg(long)]
     url: Option<String>,
-    /// A data directory to open in this process, with no daemon. It is made if it is missing.
+    /// A data directory to open in this process, with no daemon. `sql` and `load` make it if it is missing.
     #[arg(long, value_name = "DIR", conflicts_with = "url")]
-    pub data: Option<PathBuf>,
+    data: Option<PathBuf>,
 }
 
 impl Database {
+    /// For commands that only read, where `with` would make a new database.
+    pub fn expect_existing(&self) -> Result<()> {
+        Ok(self.data.as_deref().map_or(Ok(()), ampdb_engine::expect_database)?)
+    }
+
     pub fn with<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let Some(data) = self.data.clone() else {
             let url = self.url.clone().or(std::env::var("AMPDB_URL").ok());
@@ -32,10 +37,10 @@ impl Database {
         let shared = server.clone();
         let opened = Connection::open(&Address::local(move || shared.connect_local()));
         let result = opened.map_err(Into::into).and_then(|mut connection| work(&mut connection));
-        Arc::into_inner(server)
-            .expect("the connection is closed")
-            .stop()
-            .context("cannot stop the engine")?;
+        // The log has every commit, so a failed checkpoint must not pass for the work's own outcome.
+        if let Err(error) = Arc::into_inner(server).expect("the connection is closed").stop() {
+            eprintln!("warning: cannot checkpoint, so the next start will replay the log: {error}");
+        }
         result
     }
 }

@@ -69,9 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     let plain = |byte: u8| byte != delimiter && !b"\"\r\n".contains(&byte);
     ensure!(args.null.bytes().all(plain), "--null cannot hold the delimiter, a quote or a line break");
     let style = CsvStyle { delimiter, null: args.null.clone(), for_spreadsheet: args.for_spreadsheet };
-    if let Some(data) = &args.database.data {
-        ensure!(data.exists(), "there is no data directory {}", data.display());
-    }
+    args.database.expect_existing()?;
 
     let interrupted = crate::interrupt::flag()?;
     let write = |output: Output| {

@@ -132,7 +132,7 @@ fn an_interrupted_load_leaves_no_row_and_no_lock() {
 fn a_data_directory_needs_no_daemon() {
     let desk = Desk::new();
     desk.write("a.csv", "id,s\n1,a\n");
-    desk.run("export --data db t -").fails("there is no data directory db");
+    desk.run("export --data db t -").fails("db holds no database");
     desk.run("load --data db t a.csv --create").succeeds("1 loaded");
     assert_eq!(desk.run("export --data db t -").succeeds("").out, "id,s\n1,a\n");
     desk.run(&format!("sql --data {}", desk.daemon.data().display())).fails("already using");

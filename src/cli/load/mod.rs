@@ -18,6 +18,7 @@ mod source;
 mod spelling;
 mod summary;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -162,15 +163,19 @@ pub fn run(args: &Args) -> Result<()> {
         })?;
         // From here Ctrl-C changes nothing, so that the outcome is always known.
         connection.cancel_on(None);
-        connection.query("COMMIT").map_err(|error| match error {
-            Error::Lost(_) => {
+        connection.query("COMMIT").map_err(|error| {
+            // A session that is ended from outside hears of it even if its commit went through.
+            if matches!(error, Error::Lost(_)) || error.sqlstate() == Some("57P01") {
                 anyhow!("{error} during the commit, so either every row was loaded or none was")
+            } else {
+                anyhow!("{error}\nNothing was loaded.")
             }
-            _ => anyhow!("{error}\nNothing was loaded."),
         })?;
         let time = started.elapsed();
         // The rows are in, so nothing that fails now may make the load look as if it had.
-        created.iter().for_each(|statement| eprintln!("{};", crate::sql::visible(statement.as_bytes())));
+        if let Some(statement) = created {
+            let _ = writeln!(std::io::stderr(), "{};", crate::sql::visible(statement.as_bytes()));
+        }
         let rows_per_amp = summary::rows_per_amp(connection, &args.table).unwrap_or_default();
         let _ = summary::print(args, &counts, time, &rows_per_amp);
         Ok(counts.rejected)
