@@ -60,11 +60,6 @@ pub fn parse_delimiter(text: &str) -> Result<u8> {
     }
 }
 
-#[inline]
-pub fn is_number(data_type: DataType) -> bool {
-    data_type.scale().is_some() || data_type.is_float()
-}
-
 /// How CSV is written.
 #[derive(Clone)]
 pub struct CsvStyle {
@@ -197,7 +192,8 @@ fn write_json(value: Value, data_type: DataType, out: &mut Vec<u8>) {
     let start = out.len();
     write_plain(value, data_type, out);
     // JSON has no numbers for NaN and the infinities.
-    if !(data_type == DataType::Boolean || is_number(data_type) && out.last().is_some_and(u8::is_ascii_digit))
+    if !(data_type == DataType::Boolean
+        || data_type.is_number() && out.last().is_some_and(u8::is_ascii_digit))
     {
         let text = out.split_off(start);
         serde_json::to_writer(out, &String::from_utf8_lossy(&text)).expect("a Vec takes any write");

@@ -100,7 +100,7 @@ fn change<'a>(
         }
         (Value::Float(_), _, T::Float) | (Value::Float(_), T::Real, T::Real) => return Ok(value),
         // Between floats and the rest, a number is what its shortest text says: 0.1 stays 0.1.
-        _ if (from.is_float() || from.scale().is_some()) && (to.is_float() || from.is_float()) => {
+        _ if from.is_number() && (to.is_float() || from.is_float()) => {
             return through_text(value, from, to, rounding, scratch);
         }
         (Value::Int(int), T::Date, T::Date) => int,
@@ -138,7 +138,7 @@ fn through_text(
         text::write(value, from, scratch);
         text::read_number(scratch, to, rounding)
     };
-    if !to.is_float() && to.scale().is_none() {
+    if !to.is_number() {
         return Err(Misfit::Type(from));
     }
     let converted = respell(value, from, to)?;

@@ -107,6 +107,10 @@ impl DataType {
         matches!(self, Self::Byte(_) | Self::Varbyte(_))
     }
 
+    pub fn is_number(self) -> bool {
+        self.is_float() || self.scale().is_some()
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Self::Real | Self::Float)
     }

@@ -10,7 +10,6 @@ use arrow::util::display::array_value_to_string;
 
 use super::records::{Cell, Fault, Origin, Quoting, Records};
 use super::spelling::{self, DATE_ORDERS, DateOrder, MARKS, Mark};
-use crate::formats::is_number;
 
 /// Cells converted at a time, one column after another. They and their bytes stay in the nearest caches.
 const GROUP_CELLS: usize = 4096;
@@ -72,7 +71,7 @@ impl<'a> Filling<'a> {
 
     fn extend(&mut self, records: &Records, mut rows: Range<usize>, null: &[u8], bad: &mut BadRows<'a>) {
         let Filling { conversion: to, index, builder, scratch, respelt } = self;
-        let (bytes, check_points) = (&records.bytes[..], is_number(to.data_type) && !to.trusts_point);
+        let (bytes, check_points) = (&records.bytes[..], to.data_type.is_number() && !to.trusts_point);
         let is_plain = |cell: &Cell| !(check_points && cell.text(bytes).contains(&b'.'));
         loop {
             let plain = records.column(*index, rows.clone(), null).map_while(|cell| cell.filter(is_plain));
@@ -118,7 +117,7 @@ impl Conversion {
         let (valid, chosen, options) = match data_type {
             _ if data_type.is_text() || data_type.is_binary() => ([false; 2], None, ["", ""]),
             _ if text.trim().is_empty() => return Ok(Value::Null),
-            _ if is_number(data_type) => (
+            _ if data_type.is_number() => (
                 [0, 1].map(|way| spelling::number(text, MARKS[way], &mut respelt[way]).is_some()),
                 self.mark.map(|mark| mark as usize),
                 ["--decimal point", "--decimal comma"],
@@ -135,7 +134,7 @@ impl Conversion {
         };
         // Where plain numbers have been taken to have points, a decimal comma means that they may not have.
         let chosen =
-            chosen.or((self.trusts_point && is_number(data_type) && valid == [false, true]).then_some(0));
+            chosen.or((self.trusts_point && data_type.is_number() && valid == [false, true]).then_some(0));
         let plain = match (chosen, valid) {
             (_, [false, false]) => bytes,
             (Some(way), _) if valid[way] => &respelt[way],

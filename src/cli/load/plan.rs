@@ -11,7 +11,6 @@ use super::source::{FileColumn, Kind, Source};
 use super::spelling::{DATE_ORDERS, DateOrder, MARKS, Mark};
 use super::{Args, Reading};
 use crate::connect::identifier;
-use crate::formats;
 
 /// A table's columns.
 pub struct Columns {
@@ -30,7 +29,7 @@ enum Spelt {
 fn spelt(data_type: DataType) -> Option<Spelt> {
     match data_type {
         DataType::Date | DataType::Timestamp(_) | DataType::TimestampTz(_) => Some(Spelt::AsDate),
-        _ => formats::is_number(data_type).then_some(Spelt::AsNumber),
+        _ => data_type.is_number().then_some(Spelt::AsNumber),
     }
 }
 

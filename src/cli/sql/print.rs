@@ -7,7 +7,7 @@ use ampdb_rows::{DataType, Value, postgres};
 use anyhow::Result;
 use unicode_width::UnicodeWidthStr;
 
-use crate::formats::{CsvStyle, LineWriter, is_number};
+use crate::formats::{CsvStyle, LineWriter};
 
 /// A table's widths come from this many rows. After them it is printed as it comes, and columns only grow.
 const MEASURED_ROWS: usize = 1000;
@@ -96,7 +96,7 @@ impl Table {
     fn new(columns: Vec<(String, DataType)>) -> Table {
         let names: Vec<String> = columns.iter().map(|(name, _)| visible(name.as_bytes())).collect();
         Table {
-            right_aligned: columns.iter().map(|(_, kind)| is_number(*kind)).collect(),
+            right_aligned: columns.iter().map(|(_, kind)| kind.is_number()).collect(),
             widths: names.iter().map(|name| width(name)).collect(),
             names: Some(names),
             waiting: Vec::new(),

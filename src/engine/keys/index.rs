@@ -13,7 +13,27 @@ use arrow::array::ArrayRef;
 use super::Key;
 
 /// What an open load must check under its lock. Each is a row hash, a key's number and its tag.
-pub(crate) type Suspects = RefCell<Vec<u64>>;
+pub(crate) struct Suspects(RefCell<Result<(Vec<u64>, Reservation)>>);
+
+impl Suspects {
+    /// If they do not fit in memory, it is the load that fails, and not whoever reported them.
+    fn add(&self, found: &[u64]) {
+        let state = &mut *self.0.borrow_mut();
+        let Ok((all, memory)) = state else { return };
+        all.extend_from_slice(found);
+        let missing = ((size_of::<u64>() * all.capacity()) as u64).saturating_sub(memory.bytes());
+        if missing > 0
+            && let Err(error) = memory.grow(missing)
+        {
+            *state = Err(error.with_context("a load's repeated keys"));
+        }
+    }
+
+    /// Their memory stays counted until the load ends.
+    pub(crate) fn take(&self) -> Result<Vec<u64>> {
+        self.0.borrow_mut().as_mut().map(|(all, _)| std::mem::take(all)).map_err(|error| error.clone())
+    }
+}
 
 pub(crate) struct Keys {
     pub table: TableId,
@@ -182,7 +202,8 @@ impl Keys {
 
     /// From now on, every suspect on this AMP is this load's too: it may have staged the same key first.
     pub(crate) fn watch(&self) -> Rc<Suspects> {
-        let (suspects, mut loads) = (Rc::default(), self.loads.borrow_mut());
+        let suspects = Rc::new(Suspects(RefCell::new(Ok((Vec::new(), crate::memory().nothing())))));
+        let mut loads = self.loads.borrow_mut();
         loads.retain(|load| load.strong_count() > 0);
         loads.push(Rc::downgrade(&suspects));
         suspects
@@ -199,7 +220,7 @@ impl Keys {
             return false;
         }
         for suspects in self.loads.borrow().iter().filter_map(Weak::upgrade) {
-            suspects.borrow_mut().extend_from_slice(found);
+            suspects.add(found);
         }
         true
     }

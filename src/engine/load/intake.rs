@@ -242,7 +242,7 @@ impl Intake {
             Some((keys, _)) if !self.amp.keys.is_current(keys) => return Err(changed(&load.0.table)),
             Some((keys, suspects)) => {
                 self.amp.with_work(txn, |work| work.rely_on(keys, None));
-                settle(load, &writer, keys, staged, suspects.take(), &mut counts).await?;
+                settle(load, &writer, keys, staged, suspects.take()?, &mut counts).await?;
             }
         }
         writer.finish().await?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use ampdb_engine::{Reservation, memory};
 use ampdb_rows::{Code, Error, Result, Row};
 use ampdb_sql::{Prepared, Status};
 
@@ -17,7 +18,8 @@ use crate::protocol::{Formats, backend};
 /// Statements or portals. The unnamed one is the usual one, and is found without hashing.
 pub struct Named<T> {
     pub unnamed: Option<T>,
-    pub named: HashMap<String, T>,
+    /// Each counts against `--memory` with the size of the message that made it.
+    pub named: HashMap<String, (T, Reservation)>,
     kind: &'static Kind,
 }
 
@@ -43,13 +45,17 @@ impl<T> Named<T> {
     }
 
     pub fn get(&mut self, name: &str) -> Result<&mut T> {
-        let found = if name.is_empty() { self.unnamed.as_mut() } else { self.named.get_mut(name) };
+        let found = if name.is_empty() {
+            self.unnamed.as_mut()
+        } else {
+            self.named.get_mut(name).map(|(item, _)| item)
+        };
         found.ok_or_else(|| {
             Error::new(self.kind.missing, format!("{} {name:?} does not exist", self.kind.noun))
         })
     }
 
-    fn insert(&mut self, name: &str, item: T) -> Result<()> {
+    fn insert(&mut self, name: &str, item: T, bytes: usize) -> Result<()> {
         let Kind { noun, taken, limit, .. } = *self.kind;
         if name.is_empty() {
             self.unnamed = Some(item);
@@ -58,13 +64,17 @@ impl<T> Named<T> {
         } else if self.named.len() >= limit {
             return Err(limits::exceeded(&format!("the number of {noun}s"), limit));
         } else {
-            self.named.insert(name.to_owned(), item);
+            self.named.insert(name.to_owned(), (item, memory().reserve(bytes as u64)?));
         }
         Ok(())
     }
 
     pub fn remove(&mut self, name: &str) {
-        drop(if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) });
+        drop(if name.is_empty() {
+            self.unnamed.take()
+        } else {
+            self.named.remove(name).map(|(item, _)| item)
+        });
     }
 
     pub fn clear(&mut self) {
@@ -83,7 +93,7 @@ impl Named<Portal> {
     /// After an error. A portal that failed half way must not pass for one that reached its end.
     pub fn drop_used(&mut self) {
         self.unnamed = None;
-        self.named.retain(|_, portal| !matches!(portal.state, State::Done));
+        self.named.retain(|_, (portal, _)| !matches!(portal.state, State::Done));
     }
 }
 
@@ -95,18 +105,18 @@ enum State {
 
 impl Connection {
     pub(super) async fn parse(&mut self, body: Range<usize>) -> Result<()> {
-        let parse = Parse::decode(&self.wire.input[body])?;
+        let parse = Parse::decode(&self.wire.input[body.clone()])?;
         let name = parse.name;
         if name.is_empty() {
             self.statements.unnamed = None;
         }
-        self.statements.insert(name, Rc::new(Statement::new(&mut self.session, parse).await?))?;
+        self.statements.insert(name, Rc::new(Statement::new(&mut self.session, parse).await?), body.len())?;
         self.wire.output.extend_from_slice(backend::PARSE_COMPLETE);
         Ok(())
     }
 
     pub(super) async fn bind(&mut self, body: Range<usize>) -> Result<()> {
-        let bind = Bind::decode(&self.wire.input[body])?;
+        let bind = Bind::decode(&self.wire.input[body.clone()])?;
         let statement = self.statements.get(bind.statement)?;
         let values = statement.bind(&mut self.session, &bind, &mut self.scratch).await?;
         let shape = |prepared: Rc<Prepared>| {
@@ -114,7 +124,7 @@ impl Connection {
             formats.unwrap_or(Ok(Formats::Text)).map(|formats| Shape { formats, prepared })
         };
         let shape = statement.prepared().map(shape).transpose()?;
-        self.portals.insert(bind.portal, Portal { shape, state: State::Bound(values) })?;
+        self.portals.insert(bind.portal, Portal { shape, state: State::Bound(values) }, body.len())?;
         self.wire.output.extend_from_slice(backend::BIND_COMPLETE);
         Ok(())
     }

@@ -19,7 +19,7 @@ const CONTINUATION: [u8; 4] = [0xff; 4];
 
 pub async fn receive(stream: &mut CopyStream<'_>, load: &mut CopyIn) -> Result<()> {
     let mut decoder = Decoder::new(load.columns().iter().map(|column| column.name.clone()).collect());
-    let mut metadata = Vec::new();
+    let (mut metadata, mut for_dictionaries) = (Vec::new(), ampdb_engine::memory().nothing());
     while let Some(length) = metadata_length(stream).await? {
         metadata.resize(length, 0);
         stream.read_exact(&mut metadata, "an Arrow message").await?;
@@ -29,6 +29,10 @@ pub async fn receive(stream: &mut CopyStream<'_>, load: &mut CopyIn) -> Result<(
         if let Some(batch) = decoder.decode(message, &body.into_arrow())? {
             let shared_bytes = batch.columns().iter().map(longest_shared_value).sum();
             super::push(load, batch.columns(), shared_bytes).await?;
+        } else {
+            // Deltas can make them larger than any one message.
+            let bytes: usize = decoder.dictionaries.values().map(|words| words.get_array_memory_size()).sum();
+            for_dictionaries.grow((bytes as u64).saturating_sub(for_dictionaries.bytes()))?;
         }
     }
     match stream.is_at_end().await? {

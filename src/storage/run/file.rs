@@ -3,6 +3,7 @@
 use std::{cell::Cell, rc::Rc};
 
 use ampdb_bynet::{Priority, spawn};
+use futures::channel::oneshot;
 
 use crate::{FileError, Volume, disk::File};
 
@@ -34,9 +35,14 @@ impl RunFile {
     }
 
     pub(super) async fn create(volume: &Rc<Volume>) -> Result<(Rc<Self>, File), FileError> {
-        let id = volume.new_run_id();
-        let file = volume.directory.open(&Self::name(id), true).await?;
-        Ok((Rc::new(Self { id, volume: volume.clone(), named: Cell::new(false) }), file))
+        let (volume, id, (done, created)) = (volume.clone(), volume.new_run_id(), oneshot::channel());
+        // In a task of its own, so that the file gets an owner even if the caller gives up.
+        spawn(Priority::Latency, async move {
+            let opened = volume.directory.open(&Self::name(id), true).await;
+            done.send(opened.map(|file| (Rc::new(Self { id, volume, named: Cell::new(false) }), file))).ok();
+        });
+        let Ok(created) = created.await else { return std::future::pending().await };
+        created
     }
 
     pub(super) async fn open(&self) -> Result<File, FileError> {
