@@ -20,7 +20,8 @@ from .queries import Writer
 from .tables import table
 
 QUERIES_PER_SCHEMA = 100
-OVERFLOW = "22003"
+# Errors that are no difference, by their SQLSTATE.
+REFUSALS = {"22003": "overflowed a narrower type", "54000": "refused at a stated limit"}
 # These make DuckDB divide integers and sort NULLs as the standard mode does.
 SETTINGS = (
     "SET integer_division = true; SET default_null_order = 'NULLS_LAST_ON_ASC_FIRST_ON_DESC'; SET threads = 1"
@@ -71,7 +72,8 @@ def compare(
     except psycopg.Error as error:
         if ours.closed:
             raise
-        return ("overflowed a narrower type", "") if error.sqlstate == OVERFLOW else ("different", str(error))
+        refusal = REFUSALS.get(error.sqlstate or "")
+        return (refusal, "") if refusal else ("different", str(error))
     if found == expected:
         return "same", ""
     # DuckDB has faults of its own, which its unoptimized plan does not share.
