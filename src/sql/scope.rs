@@ -40,7 +40,7 @@ impl Scope {
     /// The full name, whether or not the object exists. A volatile table hides a permanent one only from a
     /// name with no database.
     pub fn qualify(&self, object: &ObjectName, default: &Name) -> Result<TableName> {
-        let parts: Vec<_> = object.0.iter().filter_map(ObjectNamePart::as_ident).map(parser::name).collect();
+        let parts = parser::parts(object);
         let (database, table) = match &parts[..] {
             [table] => {
                 let volatile = TableName::new(self.volatile.clone(), table.clone());

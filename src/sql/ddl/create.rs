@@ -62,7 +62,7 @@ impl Planner<'_> {
     }
 
     fn volatile_name(&mut self, object: &ObjectName) -> Result<TableName> {
-        let parts: Vec<_> = object.0.iter().filter_map(|part| part.as_ident()).map(parser::name).collect();
+        let parts = parser::parts(object);
         let [table] = &parts[..] else {
             return Err(invalid("a volatile table belongs to its session, so its name has no database"));
         };

@@ -66,6 +66,10 @@ pub(crate) fn name(identifier: &Ident) -> Name {
     Name::new(&identifier.value)
 }
 
+pub(crate) fn parts(object: &ObjectName) -> Vec<Name> {
+    object.0.iter().filter_map(|part| part.as_ident()).map(name).collect()
+}
+
 /// Runs `read` over the whole text.
 fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Parse<T>) -> Result<T> {
     let dialect = AmpDialect::for_text(text);

@@ -79,7 +79,7 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
             literal.token = Token::HexStringLiteral(std::mem::take(digits));
             true
         }
-        // That is how every sample is taken.
+        // SAMPLE RANDOMIZED ALLOCATION is how every sample is taken, so the two words are dropped.
         sample => {
             is(sample, "SAMPLE") && ["RANDOMIZED", "ALLOCATION"].iter().any(|word| is(&suffix.token, word))
         }

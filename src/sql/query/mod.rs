@@ -55,8 +55,8 @@ pub use self::{
 };
 
 pub type Batches = LocalBoxStream<'static, ampdb_rows::Result<RecordBatch>>;
-/// Takes an AMP's share of a result, on that AMP, and gives a count.
-pub type Sink = Arc<dyn Fn(Batches) -> LocalBoxFuture<'static, ampdb_rows::Result<u64>> + Send + Sync>;
+/// Takes an AMP's share of a result, on that AMP.
+pub type Sink = Arc<dyn Fn(Batches) -> LocalBoxFuture<'static, ampdb_rows::Result<()>> + Send + Sync>;
 
 pub struct PlanContext<'a> {
     pub database: Name,
@@ -233,21 +233,22 @@ impl QueryPlan {
         batches.map_err(Error::from).boxed_local()
     }
 
-    /// Hands each AMP's share of the result to `sink`, waits for all of them, and adds up their counts.
+    /// Hands each AMP's share of the result to `sink`, and waits for all of them.
     pub async fn run_into(
         &self,
         snapshot: Snapshot,
         params: &Row,
         interrupt: Interrupt,
         sink: Sink,
-    ) -> ampdb_rows::Result<u64> {
+    ) -> ampdb_rows::Result<()> {
         let (mut run, program) =
             without_panic_async(self.start(snapshot, params, interrupt, Use::Write)).await?;
         run.prepare(&program).await?;
         let each = move |batches: run::Batches| {
-            sink(batches.map_err(Error::from).boxed_local()).map(|count| Ok(count?))
+            sink(batches.map_err(Error::from).boxed_local()).map(|done| Ok(done?))
         };
-        Ok(run.pass(&program.result, each).await?.into_iter().sum())
+        run.pass(&program.result, each).await?;
+        Ok(())
     }
 
     /// The steps in English, the last of which fills Spool 1. With `analyze` they are run and measured.

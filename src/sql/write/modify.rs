@@ -130,10 +130,7 @@ impl Modify {
 }
 
 impl Run {
-    async fn drain(
-        self: Arc<Self>,
-        mut batches: LocalBoxStream<'static, Result<RecordBatch>>,
-    ) -> Result<u64> {
+    async fn drain(self: Arc<Self>, mut batches: LocalBoxStream<'static, Result<RecordBatch>>) -> Result<()> {
         let mut writer = self.sink.writer();
         while let Some(batch) = batches.try_next().await? {
             for (number, clause) in self.layout.clauses.iter().enumerate() {
@@ -146,8 +143,7 @@ impl Run {
                 }
             }
         }
-        writer.finish().await?;
-        Ok(0)
+        writer.finish().await
     }
 
     async fn apply(&self, clause: &Clause, output: RecordBatch, writer: &mut SinkWriter) -> Result<()> {

@@ -30,7 +30,7 @@ pub(crate) struct Target {
 
 #[derive(Clone)]
 pub(crate) struct UniqueIndex {
-    pub name: Option<Name>,
+    pub name: Name,
     pub columns: Vec<usize>,
     pub subtable: Option<Subtable>,
 }
@@ -67,7 +67,7 @@ impl UniqueIndex {
                 Ok(Subtable { table: found.map_or_else(|| scope.stored(name), Ok)?, columns })
             };
             let subtable = key.subtable.as_ref().map(subtable).transpose()?;
-            Ok(UniqueIndex { name: Some(key.label(&table.name.table)), columns, subtable })
+            Ok(UniqueIndex { name: key.label(&table.name.table), columns, subtable })
         };
         rules.keys.iter().map(index).collect()
     }

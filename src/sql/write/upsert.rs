@@ -107,7 +107,7 @@ impl OnConflict {
         let table = &target.table;
         let columns = schema::positions(table, &clause.key)?;
         let chosen = |key: &&UniqueIndex| match &clause.constraint {
-            Some(name) => key.name.as_ref() == Some(name),
+            Some(name) => key.name == *name,
             None => columns.is_empty() || schema::same_columns(&key.columns, &columns),
         };
         let arbiters: Vec<_> = target.keys.iter().filter(chosen).cloned().collect();

@@ -185,7 +185,7 @@ impl Call<'_> {
             return Ok(Some(oid).filter(|oid| self.model.relations.contains_key(oid)));
         }
         let object = parser::object_name(text)?;
-        let parts: Vec<_> = object.0.iter().filter_map(|part| part.as_ident()).map(parser::name).collect();
+        let parts = parser::parts(&object);
         Ok(parts.split_last().and_then(|(name, schema)| self.model.find(schema.last(), name)))
     }
 

@@ -62,10 +62,7 @@ fn places(arguments: &[Typed]) -> Option<u8> {
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, call: &ast::Function) -> Result<Typed> {
-        let name = super::scope::parts_of(&call.name)
-            .pop()
-            .map(|name| name.value.to_lowercase())
-            .unwrap_or_default();
+        let name = super::scope::name_of(&call.name);
         let mut written = Vec::new();
         match &call.args {
             ast::FunctionArguments::None => {}

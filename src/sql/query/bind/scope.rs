@@ -95,6 +95,11 @@ pub(super) fn parts_of(name: &ast::ObjectName) -> Vec<ast::Ident> {
     name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
 }
 
+/// A function's name in lower case, without its schema.
+pub(super) fn name_of(function: &ast::ObjectName) -> String {
+    parts_of(function).pop().map(|name| name.value.to_lowercase()).unwrap_or_default()
+}
+
 impl Binder<'_> {
     /// Lets the expressions that are bound from now on use a table's columns, which are called `names`.
     pub fn enter_table(&mut self, table: &Table, alias: &Name, schema: &datafusion::common::DFSchemaRef) {

@@ -15,7 +15,7 @@ use super::{
     exprs::bare,
     from::sample_of,
     grouping::{Grouping, aggregate},
-    scope::{Item, Reach, Scope, dotted, parts_of},
+    scope::{Item, Reach, Scope, dotted, name_of, parts_of},
     subqueries::has_subquery,
     windows::numbering,
 };
@@ -58,9 +58,7 @@ fn title(written: &ast::Expr) -> Name {
     Name::new(&match bare(written) {
         ast::Expr::Identifier(name) => name.value.clone(),
         ast::Expr::CompoundIdentifier(parts) => dotted(&parts[parts.len() - 1..]),
-        ast::Expr::Function(call) => {
-            parts_of(&call.name).pop().map(|name| name.value.to_lowercase()).unwrap_or_default()
-        }
+        ast::Expr::Function(call) => name_of(&call.name),
         ast::Expr::Cast { expr, .. } | ast::Expr::Collate { expr, .. } => return title(expr),
         ast::Expr::Case { .. } => "case".into(),
         ast::Expr::Exists { .. } => "exists".into(),

@@ -149,10 +149,6 @@ impl ScalarUDFImpl for Native {
         }
         let constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let arrays = ColumnarValue::values_to_arrays(&call.args)?;
-        // The optimizer tries conditions on NULLs of no type, and takes an error to mean that it learnt nothing.
-        if arrays.iter().any(|array| *array.data_type() == Arrow::Null) {
-            return datafusion::common::plan_err!("{} was given a value of no type", self.name);
-        }
         let result = (self.kernel)(&arrays, arrays[0].len())?;
         Ok(match constant {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),

@@ -7,7 +7,7 @@ use datafusion::{logical_expr::lit, sql::sqlparser::ast};
 
 use super::{PgType, lowering, make_plain, typed};
 use crate::query::{
-    bind::{Binder, Type, Typed, calls::misuse, scope::parts_of},
+    bind::{Binder, Type, Typed, calls::misuse, scope::name_of},
     error::{Result, fail},
     functions::Native,
 };
@@ -44,10 +44,6 @@ pub(super) fn rowwise(
         Ok(column.finish())
     };
     Native::new(name, result.arrow(), kernel).taking_nulls()
-}
-
-pub(super) fn name_of(function: &ast::ObjectName) -> String {
-    parts_of(function).pop().map(|name| name.value.to_lowercase()).unwrap_or_default()
 }
 
 /// `None` unless all are plain expressions.

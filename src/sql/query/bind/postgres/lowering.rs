@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, Query, Select, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
 
-use super::functions::{name_of, plain_arguments};
+use super::{super::scope::name_of, functions::plain_arguments};
 use crate::{
     compose, parser,
     query::error::{Result, unsupported},
