@@ -199,7 +199,16 @@ impl Groups {
                 for (total, call) in totals.iter_mut().zip(calls) {
                     let inputs =
                         evaluate_all(&call.inputs, &passing(call.filter.as_slice(), batch.clone())?)?;
-                    if *merges { total.merge_batch(&inputs) } else { total.update_batch(&inputs) }?;
+                    if !*merges {
+                        total.update_batch(&inputs)?;
+                        continue;
+                    }
+                    // DataFusion's PERCENTILE_CONT merges only the first state of a batch.
+                    for row in 0..batch.num_rows() {
+                        total.merge_batch(
+                            &inputs.iter().map(|states| states.slice(row, 1)).collect::<Vec<_>>(),
+                        )?;
+                    }
                 }
             }
             Table::Fused(fused) => fused.add(batch)?,
