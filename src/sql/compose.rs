@@ -134,6 +134,12 @@ pub(crate) fn sql(expr: &Expr) -> String {
             Expr::Identifier(name) if name.quote_style.is_some() => {
                 *name = Ident::new(format!("\"{}\"", name.value.replace('"', "\"\"")));
             }
+            // Two minus signs side by side would begin a comment.
+            Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }
+                if matches!(**expr, Expr::UnaryOp { op: ast::UnaryOperator::Minus, .. }) =>
+            {
+                **expr = Expr::Nested(expr.clone());
+            }
             _ => {}
         }
         std::ops::ControlFlow::<()>::Continue(())

@@ -38,6 +38,14 @@ impl Planner<'_> {
         let old = self.scope.stored(&name)?;
         let (mut design, mut work) = (Design::of(&old)?, Work::None);
         for change in changes {
+            // Stored rows take a new column's default as it is at the end of the statement.
+            if let Alteration::SetDefault { column, .. } = change
+                && let id = design.column(column)?.id
+                && old.columns.iter().all(|known| known.id != id)
+            {
+                return Err(unsupported("adding a column and changing its default in one ALTER TABLE")
+                    .with_hint("Write two statements."));
+            }
             work = work.max(self.change(&mut design, change)?);
         }
         let deletes = |change: &Alteration| match change {

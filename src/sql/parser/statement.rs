@@ -121,7 +121,10 @@ pub(crate) struct Change {
 
 impl Change {
     pub fn reads_one_table(&self) -> bool {
-        self.with.is_none() && matches!(&self.from[..], [only] if only.joins.is_empty())
+        let is_whole = |only: &TableWithJoins| {
+            only.joins.is_empty() && matches!(only.relation, TableFactor::Table { sample: None, .. })
+        };
+        self.with.is_none() && matches!(&self.from[..], [only] if is_whole(only))
     }
 }
 

@@ -24,6 +24,20 @@ pub(super) fn has_subquery(expr: &Expr) -> bool {
     !matches!(expr, Expr::Value(_)) && visit_expressions(expr, is_subquery).is_break()
 }
 
+fn is_random(expr: &Expr) -> bool {
+    let draws = |part: &Expr| match part {
+        Expr::Function(call)
+            if parser::parts(&call.name)
+                .last()
+                .is_some_and(|name| ["random", "rand", "uuid"].contains(&name.key())) =>
+        {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(expr, draws).is_break()
+}
+
 /// The tuples with each DEFAULT spelt out. An identity column takes NULL as a request for a number.
 pub(super) fn with_defaults(
     tuples: &[Vec<Expr>],
@@ -199,6 +213,11 @@ impl Planner<'_> {
 
     /// The source, outer-joined to the target, with the number of the first clause that applies to each row.
     pub(super) fn merge_in_bulk(&mut self, merge: &Merge, target: Arc<Target>) -> Result<Modify> {
+        // A condition is evaluated again as the guard of each value, and has to give the same answer.
+        if merge.clauses.iter().any(|(condition, _)| condition.as_ref().is_some_and(is_random)) {
+            return Err(parser::unsupported("a random value in a WHEN condition of MERGE")
+                .with_hint("Make it a column of the source."));
+        }
         let table = &target.table;
         let is_matched = |action: &MergeAction| {
             !matches!(action, MergeAction::Insert { .. } | MergeAction::Nothing { matched: false })
