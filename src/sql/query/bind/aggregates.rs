@@ -198,12 +198,28 @@ impl Binder<'_> {
                     return unsupported("DISTINCT in a window function of less than a whole partition");
                 }
                 if !is_aggregate(name) {
+                    if clauses.filter.is_some() || !clauses.order.is_empty() || !call.within_group.is_empty()
+                    {
+                        return unsupported(format!(
+                            "FILTER, WITHIN GROUP or an ordered argument for {}",
+                            name.to_uppercase()
+                        ));
+                    }
                     window.null_treatment = (nulls == Some(ast::NullTreatment::IgnoreNulls))
                         .then_some(NullTreatment::IgnoreNulls);
                     return self.window_function(name, arguments, window);
                 }
                 if !clauses.order.is_empty() {
                     return unsupported("ORDER BY among a window function's arguments");
+                }
+                if !call.within_group.is_empty() {
+                    // A window has only its own order, so WITHIN GROUP's has to take its place.
+                    let joins_text = ["listagg", "string_agg"].contains(&name);
+                    if joins_text && window.window_frame == whole_partition() && !clauses.distinct {
+                        window.order_by = self.sort_keys(&call.within_group)?;
+                    } else if joins_text || call.within_group[0].options.asc == Some(false) {
+                        return unsupported("this WITHIN GROUP with OVER");
+                    }
                 }
                 clauses.window = Some(window);
             }

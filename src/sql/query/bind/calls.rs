@@ -249,6 +249,9 @@ impl Binder<'_> {
             }
             ("type", 1) => (lit(arguments[0].kind.to_string()), T::Text),
             ("ceil" | "floor" | "trunc", 1) if first.is_integer() => return Ok(arguments.remove(0)),
+            ("trunc", 2) if first.is_integer() && places(&arguments[1..]).is_some() => {
+                return Ok(arguments.remove(0));
+            }
             ("mod", 2) => return self.arithmetic(arguments.remove(0), Operator::Modulo, arguments.remove(0)),
             ("bitand", 2) => {
                 return self.bitwise(arguments.remove(0), Operator::BitwiseAnd, arguments.remove(0));
@@ -260,9 +263,9 @@ impl Binder<'_> {
                 return self.bitwise(arguments.remove(0), Operator::BitwiseXor, arguments.remove(0));
             }
             ("random", 2) => {
-                let (low, high) =
-                    (Typed::new(cast(0, T::BigInt)?, T::BigInt), Typed::new(cast(1, T::BigInt)?, T::BigInt));
-                return self.random_between(low, high);
+                let (low, high) = (cast(0, T::BigInt)?, cast(1, T::BigInt)?);
+                let number = math::between(self.call("random", Vec::new())?.expr, low, high);
+                return self.cast(Typed::new(number, T::BigInt), T::Integer);
             }
             _ => return self.library_call(name, arguments),
         };
@@ -298,16 +301,6 @@ impl Binder<'_> {
             Type::Sql(DataType::TimestampTz(_)) => Typed::new(dates::in_zone(value.expr, zone, true)?, time),
             _ => Typed::new(dates::in_zone(self.cast(value, time)?.expr, zone, false)?, moment),
         })
-    }
-
-    fn random_between(&mut self, low: Typed, high: Typed) -> Result<Typed> {
-        let span = self.arithmetic(high, Operator::Minus, low.clone())?;
-        let (count, fraction) =
-            (self.arithmetic(span, Operator::Plus, integer(1))?, self.call("random", Vec::new())?);
-        let offset = self.arithmetic(fraction, Operator::Multiply, count)?;
-        let offset = self.call("floor", vec![offset])?;
-        let number = self.arithmetic(low, Operator::Plus, offset)?;
-        self.cast(number, DataType::Integer)
     }
 
     /// The functions that are short for a CASE.
@@ -395,7 +388,8 @@ impl Binder<'_> {
             }
             ("repeat" | "lpad" | "rpad", [piece, count, ..]) => {
                 let size = if name == "repeat" {
-                    self.call("octet_length", vec![piece.clone()])?
+                    let again = self.repeat(piece)?;
+                    self.call("octet_length", vec![again])?
                 } else {
                     integer(1)
                 };

@@ -334,6 +334,17 @@ impl Binder<'_> {
                 let text = self.cast(value, DataType::Text)?.expr;
                 return Ok(Typed::new(dates::parse(text, to, &format_of(format)?, lenient)?, to));
             }
+            // TRYCAST follows the rules for storing a value, which lack these three conversions.
+            (Type::Sql(DataType::Date), Some(to)) if lenient && super::types::is_number(to) => {
+                value = self.cast(value, DataType::Integer)?;
+            }
+            (Type::Sql(from), Some(DataType::Time(_))) if lenient && super::types::is_timestamp(from) => {
+                value = self.cast(value, DataType::Time(6))?;
+            }
+            (Type::Sql(from), Some(DataType::Date)) if lenient && from.is_integer() => {
+                let number = cast::lenient(value.expr, from, DataType::Integer);
+                return Ok(Typed::new(dates::from_number(number, true), DataType::Date));
+            }
             _ => {}
         }
         value = self.round_for(value, target)?;

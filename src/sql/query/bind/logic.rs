@@ -82,8 +82,7 @@ impl Binder<'_> {
 
     pub(super) fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr], negated: bool) -> Result<Typed> {
         if matches!(bare(value), ast::Expr::Tuple(_)) {
-            let tests = list.iter().map(|row| Ok(self.comparison(value, Operator::Eq, row)?.expr));
-            let any = connect(Operator::Or, tests.collect::<Result<_>>()?);
+            let any = self.any_listed(value, Operator::Eq, list)?;
             return Ok(Typed::boolean(if negated { !any } else { any }));
         }
         let values = self.exprs(std::iter::once(value).chain(list))?;

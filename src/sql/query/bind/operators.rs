@@ -145,7 +145,27 @@ impl Binder<'_> {
         operator: Operator,
         right: &ast::Expr,
     ) -> Result<Typed> {
-        let (left, right) = (self.exprs(row_of(left))?, self.exprs(row_of(right))?);
+        let left = self.exprs(row_of(left))?;
+        self.compare_rows(left, operator, right)
+    }
+
+    /// Whether the comparison holds with any item of a list.
+    pub(super) fn any_listed(
+        &mut self,
+        left: &ast::Expr,
+        operator: Operator,
+        list: &[ast::Expr],
+    ) -> Result<Expr> {
+        let (left, mut tests) = (self.exprs(row_of(left))?, Vec::new());
+        for right in list {
+            let again = left.iter().map(|value| self.repeat(value)).collect::<Result<_>>()?;
+            tests.push(self.compare_rows(again, operator, right)?.expr);
+        }
+        Ok(super::logic::connect(Operator::Or, tests))
+    }
+
+    fn compare_rows(&mut self, left: Vec<Typed>, operator: Operator, right: &ast::Expr) -> Result<Typed> {
+        let right = self.exprs(row_of(right))?;
         if left.len() != right.len() || left.is_empty() {
             return fail(
                 Code::TypeMismatch,
@@ -155,7 +175,10 @@ impl Binder<'_> {
         let mut pairs = left.into_iter().zip(right).rev();
         let (left, right) = pairs.next().expect("rows are not empty");
         let mut rest = self.compare(left, operator, right)?;
-        for (left, right) in pairs {
+        for (mut left, mut right) in pairs {
+            if matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+                (left, right) = (self.repeat(&left)?, self.repeat(&right)?);
+            }
             let [left, right] = pair(self.comparable(vec![left, right])?);
             let test = |operator| binary_expr(left.clone(), operator, right.clone());
             rest = match operator {

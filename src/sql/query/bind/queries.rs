@@ -10,7 +10,7 @@ use datafusion::{
 };
 
 use super::{
-    Binder, Bound, Type, Typed,
+    Binder, Bound, MOST_RELATIONS, Type, Typed,
     aggregates::refuse_aggregates,
     from::{listed_names, rename_columns},
     grouping::same,
@@ -64,6 +64,10 @@ impl Binder<'_> {
             || !query.pipe_operators.is_empty()
         {
             return unsupported("the clause at the end of this query");
+        }
+        // The whole query is searched for each name.
+        if query.with.as_ref().is_some_and(|with| with.cte_tables.len() > MOST_RELATIONS) {
+            return fail(Code::Limit, format!("WITH can define at most {MOST_RELATIONS} names"));
         }
         let outer_ctes = self.ctes.len();
         for (with, written) in

@@ -262,11 +262,19 @@ impl Binder<'_> {
             plan = self.attach_windows(plan, &mut [&mut number])?;
             plan = filter(plan, [number.eq(lit(1_i64))]);
         }
-        let last =
-            select.from.last().map(|from| from.joins.last().map_or(&from.relation, |join| &join.relation));
-        if let Some(sample) =
-            last.and_then(sample_of).filter(|sample| sample.modifier == ast::TableSampleModifier::Sample)
-        {
+        let factors = select.from.iter().flat_map(|from| {
+            std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
+        });
+        let mut samples: Vec<_> = factors
+            .map(|factor| {
+                sample_of(factor).filter(|sample| sample.modifier == ast::TableSampleModifier::Sample)
+            })
+            .collect();
+        let last = samples.pop().flatten();
+        if samples.iter().any(Option::is_some) {
+            return unsupported("SAMPLE before the last table of FROM");
+        }
+        if let Some(sample) = last {
             plan = self.sample(plan, sample)?;
         }
         if let Some(top) = &select.top

@@ -21,7 +21,6 @@ use super::{
     aggregates::{count_rows, plain_call},
     exprs::bare,
     grouping::aggregate,
-    logic::connect,
     operators::{comparison_operator, pair, row_of},
     stands_alone,
 };
@@ -150,12 +149,9 @@ impl Binder<'_> {
         };
         let any = match bare(right) {
             ast::Expr::Subquery(query) => self.any_row(left, operator, query)?.expr,
-            ast::Expr::Array(ast::Array { elem: list, .. }) | ast::Expr::Tuple(list) => connect(
-                Operator::Or,
-                list.iter()
-                    .map(|value| Ok(self.comparison(left, operator, value)?.expr))
-                    .collect::<Result<_>>()?,
-            ),
+            ast::Expr::Array(ast::Array { elem: list, .. }) | ast::Expr::Tuple(list) => {
+                self.any_listed(left, operator, list)?
+            }
             array => self.any_element(left, operator, array)?,
         };
         Ok(Typed::boolean(if all { !any } else { any }))

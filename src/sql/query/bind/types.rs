@@ -288,7 +288,9 @@ impl Binder<'_> {
             (T::Date, _) if is_number(to) => {
                 return self.cast(Typed::new(dates::to_number(value.expr), T::Integer), to);
             }
-            (_, T::Date) if from.is_integer() => dates::from_number(self.cast(value, T::Integer)?.expr),
+            (_, T::Date) if from.is_integer() => {
+                dates::from_number(self.cast(value, T::Integer)?.expr, false)
+            }
             (_, T::Time(_)) if is_timestamp(from) => casts::checked(dates::time_of_day(value.expr), to),
             _ if from.is_text()
                 || to.is_text()

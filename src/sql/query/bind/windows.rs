@@ -373,12 +373,14 @@ impl Binder<'_> {
                     let WindowFunctionDefinition::AggregateUDF(function) = call.fun else {
                         unreachable!("totals are aggregates")
                     };
+                    let ordered = function.name() == "string_agg" && !call.params.distinct;
+                    let order = if ordered { call.params.order_by } else { Vec::new() };
                     let call = AggregateFunction::new_udf(
                         function,
                         call.params.args,
                         call.params.distinct,
                         call.params.filter,
-                        Vec::new(),
+                        order,
                         None,
                     );
                     (Expr::AggregateFunction(call), name)

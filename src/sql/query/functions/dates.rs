@@ -226,17 +226,19 @@ pub fn to_number(date: Expr) -> Expr {
     function.call(vec![date])
 }
 
-pub fn from_number(number: Expr) -> Expr {
-    let function = Native::by_row("number_date", DataType::Date, |values, column| {
+/// If `lenient`, a number that is no date gives NULL.
+pub fn from_number(number: Expr, lenient: bool) -> Expr {
+    let function = Native::by_row("number_date", DataType::Date, move |values, column| {
         let number = int(values[0]) as i32;
         let (year, rest) = (number.div_euclid(10_000) + 1900, number.rem_euclid(10_000) as u32);
-        push_moment(
-            NaiveDate::from_ymd_opt(year, rest / 100, rest % 100).map(Into::into),
-            DataType::Date,
-            column,
-        )
+        let date = NaiveDate::from_ymd_opt(year, rest / 100, rest % 100).map(Into::into);
+        match push_moment(date, DataType::Date, column) {
+            Err(_) if lenient => column.push(Value::Null),
+            pushed => pushed?,
+        }
+        Ok(())
     });
-    function.call(vec![number])
+    function.with_detail(lenient).call(vec![number])
 }
 
 /// The elements of FORMAT phrases and of TO_CHAR's and TO_DATE's formats, each before its own prefixes.

@@ -74,3 +74,15 @@ pub fn bucket(arguments: Vec<Expr>) -> Expr {
     });
     function.call(arguments)
 }
+
+/// The integer that lies `fraction` of the way through those from `low` to `high`. The fraction is below 1.
+pub fn between(fraction: Expr, low: Expr, high: Expr) -> Expr {
+    let function = Native::by_row("between", DataType::BigInt, |values, column| {
+        let Value::Float(fraction) = values[0] else { unreachable!("the fraction is a FLOAT") };
+        let (low, high) = (int(values[1]), int(values[2]));
+        let number = low + (fraction * (high - low + 1) as f64).floor() as i128;
+        column.push(Value::Int(number.clamp(low.min(high), low.max(high))));
+        Ok(())
+    });
+    function.call(vec![fraction, low, high])
+}
