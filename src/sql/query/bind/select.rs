@@ -15,7 +15,7 @@ use super::{
     exprs::bare,
     from::sample_of,
     grouping::{Grouping, aggregate},
-    scope::{Item, Reach, Scope, dotted, parts_of},
+    scope::{Item, Reach, Scope, dotted, name_of, parts_of},
     subqueries::has_subquery,
     windows::numbering,
 };
@@ -58,9 +58,7 @@ fn title(written: &ast::Expr) -> Name {
     Name::new(&match bare(written) {
         ast::Expr::Identifier(name) => name.value.clone(),
         ast::Expr::CompoundIdentifier(parts) => dotted(&parts[parts.len() - 1..]),
-        ast::Expr::Function(call) => {
-            parts_of(&call.name).pop().map(|name| name.value.to_lowercase()).unwrap_or_default()
-        }
+        ast::Expr::Function(call) => name_of(&call.name),
         ast::Expr::Cast { expr, .. } | ast::Expr::Collate { expr, .. } => return title(expr),
         ast::Expr::Case { .. } => "case".into(),
         ast::Expr::Exists { .. } => "exists".into(),
@@ -264,11 +262,19 @@ impl Binder<'_> {
             plan = self.attach_windows(plan, &mut [&mut number])?;
             plan = filter(plan, [number.eq(lit(1_i64))]);
         }
-        let last =
-            select.from.last().map(|from| from.joins.last().map_or(&from.relation, |join| &join.relation));
-        if let Some(sample) =
-            last.and_then(sample_of).filter(|sample| sample.modifier == ast::TableSampleModifier::Sample)
-        {
+        let factors = select.from.iter().flat_map(|from| {
+            std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
+        });
+        let mut samples: Vec<_> = factors
+            .map(|factor| {
+                sample_of(factor).filter(|sample| sample.modifier == ast::TableSampleModifier::Sample)
+            })
+            .collect();
+        let last = samples.pop().flatten();
+        if samples.iter().any(Option::is_some) {
+            return unsupported("SAMPLE before the last table of FROM");
+        }
+        if let Some(sample) = last {
             plan = self.sample(plan, sample)?;
         }
         if let Some(top) = &select.top
