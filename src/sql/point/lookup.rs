@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ampdb_engine::{Action, Point, PointResult};
 use ampdb_locks::Severity;
-use ampdb_rows::{DataType, Name, Result, Row, Table, Value};
+use ampdb_rows::{Code, DataType, Error, Name, Result, Row, Table, Value};
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, LimitClause, ObjectName, Query, Select, SetExpr, TableFactor,
 };
@@ -128,7 +128,8 @@ impl Lookup {
         if let Some(limit) = &self.limit {
             limit.evaluate(&[], &context, |limit| {
                 if let Value::Int(limit) = limit {
-                    rows.truncate(limit.max(0) as usize);
+                    let negative = |_| Error::new(Code::BadParameter, "a limit cannot be negative");
+                    rows.truncate(usize::try_from(limit).map_err(negative)?);
                 }
                 Ok(())
             })?;

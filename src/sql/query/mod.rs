@@ -7,7 +7,7 @@ mod bind;
 mod compile;
 mod error;
 mod functions;
-mod group_keys;
+mod guards;
 mod logical;
 mod run;
 mod scalar;
@@ -122,10 +122,11 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
     Optimizer::with_rules(vec![
         Arc::new(SimplifyExpressions::new()),
         Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(guards::KeepKeysStrict),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownFilter::new()),
-        Arc::new(group_keys::KeepGroupKeys),
+        Arc::new(guards::KeepGroupKeys),
         Arc::new(OptimizeProjections::new()),
     ])
 });

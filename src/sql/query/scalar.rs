@@ -15,7 +15,7 @@ use datafusion::{
 
 use super::{
     PlanContext,
-    bind::{Binder, Type, has_subquery, refuse_aggregates},
+    bind::{Binder, Type, has_subquery, refuse_aggregates, refuse_redraws},
     compile::{Bindings, Compiled, batch_of, evaluate, simplify_over},
     error::{Result, unsupported},
     logical::contains,
@@ -64,6 +64,7 @@ impl Scalar {
         let value = binder.expr(written)?;
         let value = binder.round_for(value, target)?;
         refuse_aggregates(&value.expr, "this expression")?;
+        refuse_redraws(&value.expr, "this place")?;
         if has_subquery(&value.expr) || !binder.preparations.is_empty() {
             return unsupported("a subquery in this place");
         }

@@ -15,11 +15,7 @@ use datafusion::{
 };
 
 use super::{
-    Binder, Type, Typed,
-    calls::misuse,
-    teradata::ordering_function,
-    types::{decimal, is_number},
-    windows::whole_partition,
+    Binder, Type, Typed, calls::misuse, teradata::ordering_function, types::decimal, windows::whole_partition,
 };
 use crate::query::{
     error::{Result, fail, unsupported},
@@ -309,7 +305,7 @@ impl Binder<'_> {
                 let function = if name == "min" { min_max::min_udaf() } else { min_max::max_udaf() };
                 return Ok(from_orderable(&value, clauses.call(function, vec![orderable(&value)?])));
             }
-            _ if !value.kind.is(is_number) => return misuse(name, &[value]),
+            _ if !value.kind.is(DataType::is_number) => return misuse(name, &[value]),
             _ => {}
         }
         let (function, argument, result) = match (value.kind.settled(), value.kind.settled().scale()) {

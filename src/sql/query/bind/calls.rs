@@ -19,13 +19,15 @@ use datafusion::{
 
 use super::{
     Binder, Type, Typed,
-    types::{decimal, is_number, is_temporal, is_timestamp},
+    types::{decimal, is_temporal, is_timestamp},
 };
 use crate::query::{
     error::{Result, fail, unsupported},
     functions::{cast::checked, dates, hashing, math, text},
     logical::{NOW, placeholder},
 };
+
+const SECONDS: [&str; 5] = ["s", "sec", "secs", "second", "seconds"];
 
 static LIBRARY: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     use functions::{core, datetime, math, regex, string, unicode};
@@ -218,7 +220,7 @@ impl Binder<'_> {
                 let to = if name == "to_date" { T::Date } else { T::Timestamp(6) };
                 (dates::parse(cast(0, T::Text)?, to, format, false)?, to)
             }
-            ("to_timestamp", 1) if is_number(first) => {
+            ("to_timestamp", 1) if first.is_number() => {
                 let seconds = Typed::new(cast(0, decimal(12, 6))?, decimal(12, 6));
                 let micros = self.arithmetic(seconds, Operator::Multiply, integer(1_000_000))?;
                 let since = dates::times(
@@ -355,6 +357,7 @@ impl Binder<'_> {
             texts.iter().any(|text| text.case_specific) || (texts.is_empty() && !self.context.teradata);
         let of_date = arguments.get(1).is_some_and(|moment| moment.kind == Type::Sql(DataType::Date));
         match (function.name(), arguments.as_mut_slice()) {
+            ("random", []) => return Ok(Typed::new(self.draw(), DataType::Float)),
             // Rounding up can take one more digit.
             ("round", [value, rest @ ..])
                 if let Type::Sql(DataType::Decimal { precision, scale }) = value.kind
@@ -401,7 +404,9 @@ impl Binder<'_> {
                 *moment = self.cast(moment.clone(), DataType::Timestamp(6))?
             }
             ("date_part", [part, _])
-                if part.text_literal().is_some_and(|part| part.eq_ignore_ascii_case("second")) =>
+                if part
+                    .text_literal()
+                    .is_some_and(|part| SECONDS.iter().any(|name| part.eq_ignore_ascii_case(name))) =>
             {
                 *part = self.text_literal("microsecond");
                 let micros = self.library_call(name, arguments)?;
@@ -439,7 +444,7 @@ impl Binder<'_> {
             let (mut argument, to) = (argument.clone(), field.data_type());
             if let Some(ours) = DataType::from_arrow(to)
                 && argument.kind.arrow() != *to
-                && (argument.kind == Type::Unknown || is_number(ours))
+                && (argument.kind == Type::Unknown || ours.is_number())
             {
                 argument = self.cast(argument, ours)?;
             }

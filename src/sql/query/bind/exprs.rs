@@ -335,7 +335,7 @@ impl Binder<'_> {
                 return Ok(Typed::new(dates::parse(text, to, &format_of(format)?, lenient)?, to));
             }
             // TRYCAST follows the rules for storing a value, which lack these three conversions.
-            (Type::Sql(DataType::Date), Some(to)) if lenient && super::types::is_number(to) => {
+            (Type::Sql(DataType::Date), Some(to)) if lenient && to.is_number() => {
                 value = self.cast(value, DataType::Integer)?;
             }
             (Type::Sql(from), Some(DataType::Time(_))) if lenient && super::types::is_timestamp(from) => {
@@ -344,6 +344,13 @@ impl Binder<'_> {
             (Type::Sql(from), Some(DataType::Date)) if lenient && from.is_integer() => {
                 let number = cast::lenient(value.expr, from, DataType::Integer);
                 return Ok(Typed::new(dates::from_number(number, true), DataType::Date));
+            }
+            (Type::Sql(from), Some(to))
+                if lenient
+                    && self.context.teradata
+                    && let Some(exact) = super::teradata::exact_step(from, to) =>
+            {
+                value = Typed::new(cast::lenient(value.expr, from, exact), exact);
             }
             _ => {}
         }

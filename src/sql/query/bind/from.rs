@@ -196,6 +196,7 @@ impl Binder<'_> {
         if kind != JoinType::Left && !outer_columns(&right, left.schema()).is_empty() {
             return unsupported("LATERAL in a RIGHT or FULL JOIN");
         }
+        super::refuse_redraws(&conjunction(conditions.clone()).unwrap_or(lit(true)), "an outer join's ON")?;
         // Each subquery is computed on the one side whose columns it reads.
         for condition in conditions.iter_mut().filter(|condition| has_subquery(condition)) {
             *condition = crate::query::logical::replace(std::mem::take(condition), |part| {

@@ -6,6 +6,7 @@
 mod aggregates;
 mod calls;
 mod decorrelate;
+mod draws;
 mod exprs;
 mod from;
 mod grouping;
@@ -33,7 +34,9 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan, TableScanBuilder},
 };
 
-pub(super) use self::{aggregates::refuse_aggregates, subqueries::has_subquery, types::Typed};
+pub(super) use self::{
+    aggregates::refuse_aggregates, draws::refuse_redraws, subqueries::has_subquery, types::Typed,
+};
 pub use self::{
     postgres::{CatalogFunction, PgType, array_elements, array_text},
     types::{Type, data_type},
@@ -47,6 +50,8 @@ use super::{
 
 /// Views, aliases and some operators repeat what was written once. These limits stop that from exploding.
 const MOST_RELATIONS: usize = 1000;
+/// Each correlated subquery may copy the plan so far, which would double it every time.
+const MOST_COPIED_JOINS: usize = 8;
 const MOST_REPEATED_NODES: usize = 200_000;
 const DEEPEST_QUERY: usize = 100;
 
@@ -165,13 +170,15 @@ impl<'a> Binder<'a> {
                 || matches!(node, LogicalPlan::Limit(limit) if !is_total(&limit.input)))
         })?;
         each_expr(&plan, &mut |expr| varies |= expr.is_volatile_node());
+        let mut joins = 0;
         plan.apply(|node| {
-            if matches!(node, LogicalPlan::Join(_)) {
-                self.count_relation()?;
-            }
+            joins += usize::from(matches!(node, LogicalPlan::Join(_)));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        if varies && stands_alone(&plan) { self.spool(plan) } else { Ok(plan) }
+        if (varies || joins > MOST_COPIED_JOINS) && stands_alone(&plan) {
+            return self.spool(plan);
+        }
+        (0..joins).try_for_each(|_| self.count_relation()).map(|()| plan)
     }
 }
 

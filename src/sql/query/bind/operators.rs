@@ -12,7 +12,7 @@ use datafusion::{
 use super::{
     Binder, Type, Typed,
     exprs::bare,
-    types::{decimal, is_number, is_temporal, is_timestamp},
+    types::{decimal, is_temporal, is_timestamp},
 };
 use crate::query::{
     error::{Result, fail, unsupported},
@@ -230,7 +230,7 @@ impl Binder<'_> {
         let (for_left, for_right) = (meets(&right, &left), meets(&left, &right));
         let left = if vague(&left) { self.read_as(left, for_left)? } else { left };
         let right = if vague(&right) { self.read_as(right, for_right)? } else { right };
-        if !(left.kind.is(is_number) && right.kind.is(is_number)) {
+        if !(left.kind.is(DataType::is_number) && right.kind.is(DataType::is_number)) {
             return self.date_arithmetic(left, operator, right);
         }
         let rounding = if self.context.teradata { Rounding::TiesToEven } else { Rounding::TiesAway };
@@ -306,7 +306,7 @@ impl Binder<'_> {
                 Ok(Typed::interval(dates::difference(on_first_day(left.expr), on_first_day(right.expr))))
             }
             (Sql(Date), Multiply | Operator::Divide | Operator::Modulo, Sql(by))
-                if self.context.teradata && is_number(by) =>
+                if self.context.teradata && by.is_number() =>
             {
                 let number = self.cast(left, DataType::Integer)?;
                 self.arithmetic(number, operator, right)

@@ -13,6 +13,7 @@ use datafusion::{
 use super::{
     Binder, Bound, Typed,
     aggregates::refuse_aggregates,
+    draws::draws_twice,
     grouping::{same, union},
     scope::Scope,
     select::Tail,
@@ -155,21 +156,24 @@ impl Binder<'_> {
         })?;
         let rows = self.unify_columns(rows, "VALUES")?;
         let names: Vec<_> = (1..=rows[0].len()).map(|number| Name::new(&format!("column{number}"))).collect();
-        let (plan, items) =
-            if rows.iter().flatten().any(|value| value.expr.contains_outer() || has_subquery(&value.expr)) {
-                self.stack(vec![one_row(); rows.len()], rows, &names)?
-            } else {
-                let columns: Vec<_> = names.iter().map(|name| self.fresh(name.as_str())).collect();
-                let fields = rows[0]
-                    .iter()
-                    .zip(&columns)
-                    .map(|(value, name)| Field::new(&name.name, value.kind.arrow(), true));
-                let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?);
-                let items = rows[0].iter().zip(&columns).map(|(value, name)| value.as_column(name)).collect();
-                let values: Vec<Vec<Expr>> =
-                    rows.into_iter().map(|row| row.into_iter().map(|value| value.expr).collect()).collect();
-                (LogicalPlan::Values(Values { schema, values }), items)
-            };
+        let (plan, items) = if rows
+            .iter()
+            .flatten()
+            .any(|Typed { expr, .. }| expr.contains_outer() || has_subquery(expr) || draws_twice(expr))
+        {
+            self.stack(vec![one_row(); rows.len()], rows, &names)?
+        } else {
+            let columns: Vec<_> = names.iter().map(|name| self.fresh(name.as_str())).collect();
+            let fields = rows[0]
+                .iter()
+                .zip(&columns)
+                .map(|(value, name)| Field::new(&name.name, value.kind.arrow(), true));
+            let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?);
+            let items = rows[0].iter().zip(&columns).map(|(value, name)| value.as_column(name)).collect();
+            let values: Vec<Vec<Expr>> =
+                rows.into_iter().map(|row| row.into_iter().map(|value| value.expr).collect()).collect();
+            (LogicalPlan::Values(Values { schema, values }), items)
+        };
         Ok(Bound { plan, outputs: names.into_iter().zip(items).collect() })
     }
 }

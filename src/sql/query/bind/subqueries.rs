@@ -19,6 +19,7 @@ use datafusion::{
 use super::{
     Binder, Bound, Typed,
     aggregates::{count_rows, plain_call},
+    draws::attach_draws,
     exprs::bare,
     grouping::aggregate,
     operators::{comparison_operator, pair, row_of},
@@ -189,12 +190,13 @@ impl Binder<'_> {
         Ok(plan)
     }
 
-    /// Joins the subqueries in `exprs` to `plan`, and puts their values in their places.
+    /// Joins the subqueries in `exprs` to `plan`, and puts their values in their places. So too for RANDOM.
     pub(super) fn attach_subqueries(
         &mut self,
         mut plan: LogicalPlan,
         exprs: &mut [&mut Expr],
     ) -> Result<LogicalPlan> {
+        plan = attach_draws(plan, exprs)?;
         for expr in exprs.iter_mut().filter(|expr| has_subquery(expr)) {
             **expr = replace(std::mem::take(*expr), |part| {
                 let value;

@@ -26,6 +26,16 @@ pub(super) fn ordering_function(name: &str) -> Option<usize> {
     }
 }
 
+/// The decimal with the most places through which text or a float goes to an exact type, to be rounded from there.
+pub(super) fn exact_step(from: DataType, to: DataType) -> Option<DataType> {
+    let whole = match to {
+        DataType::Decimal { precision, scale } if from.is_text() || from.is_float() => precision - scale,
+        _ if from.is_text() && to.is_integer() => 19,
+        _ => return None,
+    };
+    Some(decimal(whole, MAX_DECIMAL_DIGITS - whole))
+}
+
 impl Binder<'_> {
     pub(super) fn teradata_function(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
         let is_date = |value: &Typed| value.kind.is(|kind| kind == DataType::Date || is_timestamp(kind));
@@ -82,12 +92,17 @@ impl Binder<'_> {
                 self.cast(matches, DataType::Integer)?
             }
             ("regexp_substr", [whole, pattern, rest @ ..]) if rest.len() <= 3 => {
-                let start = self.call("regexp_instr", arguments.to_vec())?;
-                let start = self.call("nullifzero", vec![start])?;
-                let (whole, first) = (self.repeat(whole)?, self.wrap("^(", pattern, ")(?s:.*)")?);
-                let tail = self.call("substr", vec![whole, start])?;
-                let arguments = [&[tail, first, self.text_literal("\\1")], rest.get(2..).unwrap_or_default()];
-                self.library_call("regexp_replace", arguments.concat())?
+                let given = |at: usize, or: Typed| rest.get(at).cloned().unwrap_or(or);
+                let all = [
+                    (whole.clone(), DataType::Text),
+                    (pattern.clone(), DataType::Text),
+                    (given(0, integer(1)), DataType::BigInt),
+                    (given(1, integer(1)), DataType::BigInt),
+                    (given(2, self.text_literal("")), DataType::Text),
+                ];
+                let all = all.into_iter().map(|(value, to)| Ok(self.cast(value, to)?.expr));
+                let found = text::matching(all.collect::<Result<_>>()?);
+                Typed { case_specific: whole.case_specific, ..Typed::new(found, DataType::Text) }
             }
             // Teradata replaces every match unless it is told which, and takes a position before the flags.
             ("regexp_replace", [whole, pattern, rest @ ..])
@@ -156,6 +171,10 @@ impl Binder<'_> {
         let Some(to) = to.filter(|_| self.context.teradata) else { return Ok(value) };
         match (value.kind, to.scale()) {
             (Type::Sql(from), _) if from.is_float() && to.is_integer() => self.call("trunc", vec![value]),
+            (Type::Sql(from), _) if let Some(exact) = exact_step(from, to) => {
+                let value = self.cast(value, exact)?;
+                self.round_for(value, Some(to))
+            }
             (Type::Sql(DataType::Decimal { precision, scale }), Some(kept)) if kept < scale => {
                 let (one, result) =
                     (self.cast(integer(1), decimal(1, 0))?, decimal(precision - scale + 1, kept));

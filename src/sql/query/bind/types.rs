@@ -143,10 +143,6 @@ pub fn decimal(whole: u8, scale: u8) -> DataType {
     DataType::Decimal { precision: (whole + scale).clamp(1, MAX_DECIMAL_DIGITS), scale }
 }
 
-pub fn is_number(data_type: DataType) -> bool {
-    data_type.is_float() || data_type.scale().is_some()
-}
-
 pub fn is_timestamp(data_type: DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_) | DataType::TimestampTz(_))
 }
@@ -169,7 +165,7 @@ fn wider(a: DataType, b: DataType) -> Option<DataType> {
         _ if is_timestamp(a) && is_timestamp(b) => T::TimestampTz(6),
         _ if a.is_text() && b.is_text() => T::Text,
         _ if a.is_integer() && b.is_integer() => std::cmp::max_by_key(a, b, |&data_type| digits(data_type)),
-        _ if is_number(a) && is_number(b) => match digits(a).zip(digits(b)) {
+        _ if a.is_number() && b.is_number() => match digits(a).zip(digits(b)) {
             Some((a, b)) => decimal(a.0.max(b.0), a.1.max(b.1)),
             None => T::Float,
         },
@@ -241,7 +237,7 @@ impl Binder<'_> {
     pub(super) fn read_as(&mut self, value: Typed, other: Type) -> Result<Typed> {
         match (other, value.text_literal()) {
             (Type::Sql(other), Some(text))
-                if is_number(other)
+                if other.is_number()
                     && let Ok(number) = self.number_literal(text.trim()) =>
             {
                 Ok(number)
@@ -278,14 +274,14 @@ impl Binder<'_> {
         let widens = match (value.digits(), digits(to)) {
             (Some(_), Some(_)) if to.is_integer() => from.is_integer() && digits(from) <= digits(to),
             (Some(from), Some(to)) => from.0 <= to.0 && from.1 <= to.1,
-            _ => is_number(from) && to == T::Float,
+            _ => from.is_number() && to == T::Float,
         };
         let exact = |data_type: T| data_type.scale().is_some() || data_type == T::Boolean;
         let case_specific = if from.is_text() { value.case_specific } else { !self.context.teradata };
         let expr = match (from, to) {
             _ if from == to || (from.is_text() && to == T::Text) => value.expr,
             _ if widens => cast(value.expr, to.arrow()),
-            (T::Date, _) if is_number(to) => {
+            (T::Date, _) if to.is_number() => {
                 return self.cast(Typed::new(dates::to_number(value.expr), T::Integer), to);
             }
             (_, T::Date) if from.is_integer() => {

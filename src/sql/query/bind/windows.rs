@@ -17,11 +17,7 @@ use datafusion::{
 };
 
 use super::{
-    Binder, Type, Typed,
-    aggregates::refuse_windows,
-    calls::misuse,
-    grouping::same,
-    types::{is_number, is_temporal},
+    Binder, Type, Typed, aggregates::refuse_windows, calls::misuse, grouping::same, types::is_temporal,
 };
 use crate::query::{
     compile::simplify,
@@ -166,7 +162,7 @@ impl Binder<'_> {
                     offset.expr = cast(self.cast(offset.clone(), DataType::BigInt)?.expr, Arrow::UInt64);
                 }
             }
-            (_, [key]) if key.kind.is(is_number) => {
+            (_, [key]) if key.kind.is(DataType::is_number) => {
                 // With room to spare, so that a bound near the end of the key's range is still right.
                 let room = match key.kind.settled() {
                     DataType::Real | DataType::Float => DataType::Float,
@@ -272,6 +268,9 @@ impl Binder<'_> {
             .any(|argument| argument.any_column_refs() || argument.contains_outer())
         {
             return unsupported(format!("a column as the count of {}", name.to_uppercase()));
+        }
+        if !is_share && count.and_then(|at| args[at].as_literal()).is_some_and(|count| count.is_null()) {
+            return fail(Code::BadParameter, format!("the count of {} cannot be NULL", name.to_uppercase()));
         }
         if is_share {
             return self.share_of_partition(name, arguments, window);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use ampdb_rows::{Code, DataType, MAX_VALUE_BYTES, Value};
 use arrow::{
-    array::{Array, ArrayRef, AsArray, StringArray},
+    array::{Array, ArrayRef, AsArray, Int64Array, StringArray},
     buffer::OffsetBuffer,
-    datatypes::DataType as Arrow,
+    datatypes::{DataType as Arrow, Int64Type},
 };
-use datafusion::logical_expr::Expr;
+use datafusion::{functions::regex::compile_regex, logical_expr::Expr};
 
 use super::{Native, bytes, int, string};
 use crate::query::error::fail;
@@ -50,6 +50,37 @@ fn in_capitals(texts: &ArrayRef, with_blanks: bool) -> ArrayRef {
         all.into_bytes().into(),
         texts.nulls().cloned(),
     ))
+}
+
+/// REGEXP_SUBSTR(text, pattern, start, n, flags): the nth match from a character on, or NULL.
+pub fn matching(arguments: Vec<Expr>) -> Expr {
+    let kernel = |arrays: &[ArrayRef], rows| {
+        let [texts, patterns, flags] = [0, 1, 4].map(|at| arrays[at].as_string::<i32>());
+        let [starts, counts] = [2, 3].map(|at| arrays[at].as_primitive::<Int64Type>());
+        let (mut found, mut last) = (Vec::with_capacity(rows), None);
+        for row in 0..rows {
+            if arrays.iter().any(|array| array.is_null(row)) {
+                found.push(None);
+                continue;
+            }
+            let before = |numbers: &Int64Array| usize::try_from(numbers.value(row)).ok()?.checked_sub(1);
+            let (Some(characters), Some(matches)) = (before(starts), before(counts)) else {
+                return fail(Code::BadParameter, "REGEXP_SUBSTR counts positions and occurrences from 1");
+            };
+            let (text, written) = (texts.value(row), (patterns.value(row), flags.value(row)));
+            let regex = match &mut last {
+                Some((known, regex)) if *known == written => regex,
+                last => {
+                    let flags = written.1.replace('c', "").replace('n', "s");
+                    &mut last.insert((written, compile_regex(written.0, Some(&flags))?)).1
+                }
+            };
+            let rest = text.char_indices().nth(characters).map(|(at, _)| &text[at..]);
+            found.push(rest.and_then(|rest| regex.find_iter(rest).nth(matches)).map(|found| found.as_str()));
+        }
+        Ok(Arc::new(StringArray::from(found)) as ArrayRef)
+    };
+    Native::new("regexp_substr", Arrow::Utf8, kernel).call(arguments)
 }
 
 /// INSTR(text, piece, start, n): where the nth `piece` begins, or 0. From a negative start it looks backwards.

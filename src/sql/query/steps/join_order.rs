@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use datafusion::{
-    common::{JoinType, NullEquality},
-    logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, binary_expr},
+    common::JoinType,
+    logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator},
 };
 
 use super::{
@@ -56,12 +56,7 @@ fn is_join(plan: &LogicalPlan) -> bool {
 }
 
 pub(super) fn conditions_of(join: &Join) -> Vec<Expr> {
-    let operator = if join.null_equality == NullEquality::NullEqualsNull {
-        Operator::IsNotDistinctFrom
-    } else {
-        Operator::Eq
-    };
-    let keys = join.on.iter().map(|(left, right)| binary_expr(left.clone(), operator, right.clone()));
+    let keys = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
     keys.chain(join.filter.iter().flat_map(conjuncts)).collect()
 }
 
