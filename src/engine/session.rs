@@ -3,11 +3,11 @@
 use std::{
     cell::RefCell,
     collections::BTreeMap,
-    future::poll_fn,
+    pin::Pin,
     rc::Rc,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     task::{Context, Poll, Waker},
     time::SystemTime,
@@ -23,10 +23,46 @@ use crate::amp::amp;
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt(Arc<Flag>);
 
+/// Each with the number of its wait.
+type Wakers = Vec<(u64, Waker)>;
+
 #[derive(Debug, Default)]
 struct Flag {
     raised: AtomicBool,
-    state: Mutex<(Option<Error>, Vec<Waker>)>,
+    state: Mutex<(Option<Error>, Wakers)>,
+    waits: AtomicU64,
+}
+
+/// Takes its waker away when it is dropped, so that a long session gathers none.
+struct Waiting<'a> {
+    flag: &'a Flag,
+    number: Option<u64>,
+}
+
+impl Future for Waiting<'_> {
+    type Output = Error;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Error> {
+        let flag = self.flag;
+        let (cause, wakers) = &mut *flag.state.lock();
+        if let Some(cause) = cause {
+            return Poll::Ready(cause.clone());
+        }
+        let number = *self.number.get_or_insert_with(|| flag.waits.fetch_add(1, Ordering::Relaxed));
+        match wakers.iter_mut().find(|(known, _)| *known == number) {
+            Some((_, waker)) => waker.clone_from(context.waker()),
+            None => wakers.push((number, context.waker().clone())),
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(number) = self.number {
+            self.flag.state.lock().1.retain(|(known, _)| *known != number);
+        }
+    }
 }
 
 impl Interrupt {
@@ -37,7 +73,7 @@ impl Interrupt {
             state.0 = Some(cause);
         }
         self.0.raised.store(true, Ordering::Release);
-        state.1.drain(..).for_each(Waker::wake);
+        state.1.drain(..).for_each(|(_, waker)| waker.wake());
     }
 
     #[inline]
@@ -49,21 +85,8 @@ impl Interrupt {
         }
     }
 
-    pub async fn wait(&self) -> Error {
-        poll_fn(|context| self.poll(context)).await
-    }
-
-    pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<Error> {
-        let (cause, wakers) = &mut *self.0.state.lock();
-        if cause.is_none() && !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
-            // Tasks that have ended leave theirs behind. Those that still wait come back when woken.
-            if wakers.len() == wakers.capacity() && wakers.len() >= 64 {
-                wakers.drain(..).for_each(Waker::wake);
-                wakers.reserve(wakers.capacity() + 1);
-            }
-            wakers.push(context.waker().clone());
-        }
-        cause.clone().map_or(Poll::Pending, Poll::Ready)
+    pub fn wait(&self) -> impl Future<Output = Error> + Unpin {
+        Waiting { flag: &self.0, number: None }
     }
 
     /// For the next statement. The end of the session cannot be cleared.
@@ -146,4 +169,24 @@ pub async fn interrupt_session(id: u32, cause: Error) -> bool {
     let raise =
         async move || amp().sessions.borrow().get(&id).map(|state| state.interrupt.raise(cause)).is_some();
     broadcast(Priority::Latency, raise).await.contains(&true)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_waits_that_go_on_keep_a_waker() {
+        let (interrupt, mut context) = (Interrupt::default(), Context::from_waker(Waker::noop()));
+        let mut lasting = interrupt.wait();
+        for _ in 0..100 {
+            assert!(lasting.poll_unpin(&mut context).is_pending());
+            assert!(interrupt.wait().poll_unpin(&mut context).is_pending());
+        }
+        assert_eq!(interrupt.0.state.lock().1.len(), 1);
+        interrupt.raise(Error::new(Code::Cancelled, "stop"));
+        assert!(lasting.poll_unpin(&mut context).is_ready());
+    }
 }

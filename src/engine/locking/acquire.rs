@@ -34,6 +34,7 @@ impl Watch<'_> {
         let mut answers: SmallVec<[_; 2]> = answers.into_iter().map(MaybeDone::Future).collect();
         let (mut timer, mut withdrawal) =
             (self.wait.timeout.map(|timeout| sleep(timeout).boxed_local()), None);
+        let mut interrupted = self.interrupt.wait();
         poll_fn(|context| {
             if answers.iter_mut().map(|answer| answer.poll_unpin(context)).filter(Poll::is_pending).count()
                 == 0
@@ -42,7 +43,7 @@ impl Watch<'_> {
             }
             if withdrawal.is_none() {
                 let failed = answers.iter_mut().find_map(|answer| failure(Pin::new(answer).output_mut()?));
-                let cause = match self.interrupt.poll(context) {
+                let cause = match interrupted.poll_unpin(context) {
                     Poll::Ready(cause) => Some(cause),
                     _ if timer.as_mut().is_some_and(|timer| timer.poll_unpin(context).is_ready()) => {
                         Some(Error::new(
