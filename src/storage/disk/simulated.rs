@@ -104,7 +104,9 @@ impl SimulatedDisk {
     /// Loses what a power cut may lose. Without it, a crash is that of the process alone.
     pub fn cut_power(&self) {
         let state = &mut *self.0.borrow_mut();
-        let keep = [0.0, 0.5, 0.5, 0.9][state.random.random_range(0..4)];
+        // With nothing kept or torn, files also lose their unflushed length.
+        let fates = [(0.0, 0.0), (0.0, 0.2), (0.5, 0.2), (0.5, 0.2), (0.9, 0.2)];
+        let (keep, tear) = fates[state.random.random_range(0..fates.len())];
         for change in state.unsynced.drain(..).filter(|_| state.random.random_bool(keep)) {
             apply(&mut state.durable_entries, &change);
         }
@@ -119,7 +121,7 @@ impl SimulatedDisk {
                 }
                 if state.random.random_bool(keep) {
                     durable.insert(number, sector.clone());
-                } else if state.random.random_bool(0.2) {
+                } else if state.random.random_bool(tear) {
                     let mut torn = sector.to_vec();
                     torn[state.random.random_range(0..8) * 512..][..512].fill(0xA5);
                     durable.insert(number, torn.into());
