@@ -213,6 +213,11 @@ fn expressions() {
 }
 
 #[test]
+fn listed_keys() {
+    script("tests/slt/listed_keys.slt");
+}
+
+#[test]
 fn subqueries() {
     script("tests/slt/subqueries.slt");
 }

@@ -4,6 +4,7 @@ use crate::{DataType, MAX_DECIMAL_DIGITS, MAX_VALUE_BYTES};
 
 pub struct Type {
     pub oid: u32,
+    pub array_oid: u32,
     pub name: &'static str,
     /// Bytes in binary form, or -1 where that varies.
     pub size: i16,
@@ -11,27 +12,28 @@ pub struct Type {
     pub data_type: DataType,
 }
 
-const fn pg(oid: u32, name: &'static str, size: i16, data_type: DataType) -> Type {
-    Type { oid, name, size, data_type }
+const fn pg([oid, array_oid]: [u32; 2], name: &'static str, size: i16, data_type: DataType) -> Type {
+    Type { oid, array_oid, name, size, data_type }
 }
 
-const BOOL: Type = pg(16, "bool", 1, DataType::Boolean);
-const BYTEA: Type = pg(17, "bytea", -1, DataType::Varbyte(MAX_VALUE_BYTES));
-const NAME: Type = pg(19, "name", 64, DataType::Text);
-const INT8: Type = pg(20, "int8", 8, DataType::BigInt);
-const INT2: Type = pg(21, "int2", 2, DataType::SmallInt);
-const INT4: Type = pg(23, "int4", 4, DataType::Integer);
-const TEXT: Type = pg(25, "text", -1, DataType::Text);
-const OID: Type = pg(26, "oid", 4, DataType::Integer);
-const FLOAT4: Type = pg(700, "float4", 4, DataType::Real);
-const FLOAT8: Type = pg(701, "float8", 8, DataType::Float);
-const BPCHAR: Type = pg(1042, "bpchar", -1, DataType::Text);
-const VARCHAR: Type = pg(1043, "varchar", -1, DataType::Text);
-const DATE: Type = pg(1082, "date", 4, DataType::Date);
-const TIME: Type = pg(1083, "time", 8, DataType::Time(6));
-const TIMESTAMP: Type = pg(1114, "timestamp", 8, DataType::Timestamp(6));
-const TIMESTAMPTZ: Type = pg(1184, "timestamptz", 8, DataType::TimestampTz(6));
-const NUMERIC: Type = pg(1700, "numeric", -1, DataType::Decimal { precision: MAX_DECIMAL_DIGITS, scale: 0 });
+const BOOL: Type = pg([16, 1000], "bool", 1, DataType::Boolean);
+const BYTEA: Type = pg([17, 1001], "bytea", -1, DataType::Varbyte(MAX_VALUE_BYTES));
+const NAME: Type = pg([19, 1003], "name", 64, DataType::Text);
+const INT8: Type = pg([20, 1016], "int8", 8, DataType::BigInt);
+const INT2: Type = pg([21, 1005], "int2", 2, DataType::SmallInt);
+const INT4: Type = pg([23, 1007], "int4", 4, DataType::Integer);
+const TEXT: Type = pg([25, 1009], "text", -1, DataType::Text);
+const OID: Type = pg([26, 1028], "oid", 4, DataType::Integer);
+const FLOAT4: Type = pg([700, 1021], "float4", 4, DataType::Real);
+const FLOAT8: Type = pg([701, 1022], "float8", 8, DataType::Float);
+const BPCHAR: Type = pg([1042, 1014], "bpchar", -1, DataType::Text);
+const VARCHAR: Type = pg([1043, 1015], "varchar", -1, DataType::Text);
+const DATE: Type = pg([1082, 1182], "date", 4, DataType::Date);
+const TIME: Type = pg([1083, 1183], "time", 8, DataType::Time(6));
+const TIMESTAMP: Type = pg([1114, 1115], "timestamp", 8, DataType::Timestamp(6));
+const TIMESTAMPTZ: Type = pg([1184, 1185], "timestamptz", 8, DataType::TimestampTz(6));
+const NUMERIC: Type =
+    pg([1700, 1231], "numeric", -1, DataType::Decimal { precision: MAX_DECIMAL_DIGITS, scale: 0 });
 
 pub const TYPES: &[Type] = &[
     BOOL,
@@ -77,6 +79,10 @@ impl Type {
 
     pub fn with_oid(oid: u32) -> Option<&'static Type> {
         TYPES.iter().find(|pg_type| pg_type.oid == oid)
+    }
+
+    pub fn is_array(oid: u32) -> bool {
+        TYPES.iter().any(|pg_type| pg_type.array_oid == oid)
     }
 }
 

@@ -39,6 +39,7 @@ impl Column {
     }
 
     /// Whether two values are one key: NULL equals NULL, and NaN equals NaN.
+    #[inline]
     pub fn same_key(&self, a: Value<'_>, b: Value<'_>) -> bool {
         match (a, b) {
             _ if a == b => true,

@@ -29,12 +29,14 @@ impl RowStream {
         RowStream { batches: batches.fuse(), unsent: None }
     }
 
-    /// Gives the number of rows sent, which is below the limit only at the result's end.
+    /// Gives the number of rows sent, which is below the limit only at the result's end. `when_large` runs
+    /// once the result turns out to be.
     pub async fn send(
         &mut self,
         wire: &mut Wire,
         writer: &mut impl RowWriter,
         limit: usize,
+        when_large: impl Future<Output = ()>,
     ) -> Result<usize> {
         // A small result never leaves the connection's AMP.
         let (mut sent, near) = (0, limit.min(PIECE_ROWS));
@@ -42,6 +44,10 @@ impl RowStream {
             sent += rows.len();
             write(wire, writer, &batch, rows).await?;
         }
+        if sent < PIECE_ROWS {
+            return Ok(sent);
+        }
+        when_large.await;
         let (mut ahead, mut amp) = (FuturesOrdered::new(), here());
         loop {
             while ahead.len() < MOST_PIECES_AHEAD.min(2 * amps())

@@ -23,6 +23,6 @@ pub use outcome::{Batches, Composite, Outcome, ResultColumn, Tag};
 #[doc(hidden)]
 pub use parser::fuzz::fuzz_sql;
 pub use parser::{CopyFormat, CopyOptions};
-pub use query::array_elements;
+pub use query::{array_elements, array_text};
 pub use session::{CopyIn, Parsed, Prepared, Session, Status};
 pub use users::{set_first_password, verifier};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ampdb_rows::{DataType, Result, Row};
+use ampdb_rows::{DataType, Result, Row, postgres};
 use arrow::array::RecordBatch;
 use futures::stream::LocalBoxStream;
 
@@ -65,7 +65,7 @@ pub enum Composite {
 impl Composite {
     pub fn oid(self) -> u32 {
         const JSON: u32 = 114;
-        if let Composite::Array(element) = self { crate::dictionary::array_oid(element) } else { JSON }
+        if let Composite::Array(element) = self { postgres::Type::of(element).array_oid } else { JSON }
     }
 }
 

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use ampdb_engine::Catalog;
 use ampdb_rows::{Code, DataType, Error, Name, Result, Table, TableName};
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, ObjectNamePart, Query, visit_relations_mut};
+use parking_lot::Mutex;
 
 use crate::parser::statement::Locking;
-use crate::query::{self, PlanContext, QueryPlan, Relation, Scalar};
+use crate::query::{self, ArrayParams, PlanContext, QueryPlan, Relation, Scalar};
 use crate::schema::{self, View};
 use crate::users::Right;
 use crate::{compose, dictionary, parser};
@@ -27,10 +28,12 @@ pub(crate) struct Scope {
     pub session: u32,
     pub teradata: bool,
     pub settings: LiveSettings,
+    /// What planning has found so far.
+    pub array_params: Arc<Mutex<ArrayParams>>,
 }
 
 /// The session's settings and their values, which a plan that is kept must read afresh.
-pub(crate) type LiveSettings = Arc<parking_lot::Mutex<Vec<(&'static str, String)>>>;
+pub(crate) type LiveSettings = Arc<Mutex<Vec<(&'static str, String)>>>;
 
 pub(crate) fn no_such_database(name: &Name) -> Error {
     Error::new(Code::NoSuchDatabase, format!("database {name} does not exist"))
@@ -175,6 +178,7 @@ impl Scope {
             user: self.user.clone(),
             session: self.session,
             teradata: self.teradata,
+            array_params: &self.array_params,
             resolve: &resolve,
             function: &|name, arguments| dictionary::function(self, name, arguments),
         })

@@ -43,24 +43,32 @@ impl Dead {
         self.page(page).is_some_and(|bitmap| is_set(&bitmap[..], row))
     }
 
-    fn page_mut(&mut self, page: u32) -> &mut Bitmap {
+    /// A page's bitmap, and the count that must follow it.
+    fn page_mut(&mut self, page: u32) -> (&mut Bitmap, &mut u64) {
         let pages = Rc::make_mut(self.pages.get_or_insert_default());
-        Rc::make_mut(pages.entry(page).or_insert_with(|| Rc::new([0; _])))
+        (Rc::make_mut(pages.entry(page).or_insert_with(|| Rc::new([0; _]))), &mut self.count)
     }
 
-    /// False if the row was dead already.
-    pub(crate) fn insert(&mut self, page: u32, row: usize) -> bool {
-        let (word, bit) = (&mut self.page_mut(page)[row / 64], 1 << (row % 64));
-        let new = *word & bit == 0;
-        *word |= bit;
-        self.count += u64::from(new);
-        new
+    /// Gives a function that adds a row of one page, and is false if that was dead already.
+    pub(crate) fn inserter(&mut self, page: u32) -> impl FnMut(usize) -> bool {
+        let (bitmap, count) = self.page_mut(page);
+        move |row| {
+            let new = !is_set(bitmap, row);
+            bitmap[row / 64] |= 1 << (row % 64);
+            *count += u64::from(new);
+            new
+        }
+    }
+
+    pub(crate) fn insert(&mut self, page: u32, row: usize) {
+        self.inserter(page)(row);
     }
 
     pub(crate) fn insert_page(&mut self, page: u32, bitmap: &[u64]) {
         let add =
             |(word, more): (&mut u64, &u64)| (more & !std::mem::replace(word, *word | more)).count_ones();
-        self.count += u64::from(self.page_mut(page).iter_mut().zip(bitmap).map(add).sum::<u32>());
+        let (own, count) = self.page_mut(page);
+        *count += u64::from(own.iter_mut().zip(bitmap).map(add).sum::<u32>());
     }
 
     pub(crate) fn insert_all(&mut self, other: &Self) {

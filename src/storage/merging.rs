@@ -4,15 +4,18 @@
 //! loaded, merges wait until they can be wide, which writes each row few times. Many lookups, or a pause
 //! in the writing, make them eager.
 
-use std::{cell::Cell, collections::BTreeMap, future::poll_fn, pin::pin, rc::Rc, task::Poll, time::Duration};
+use std::{
+    cell::Cell, collections::BTreeMap, future::poll_fn, pin::pin, rc::Rc, sync::Arc, task::Poll,
+    time::Duration,
+};
 
-use ampdb_bynet::{Priority, sleep, spawn};
+use ampdb_bynet::{Priority, at_priority, sleep, spawn};
 
 use ampdb_rows::Table;
 
 use crate::{
-    LiveRun, Signal, Store, TableStore,
-    table::{MOST_MERGED_ROWS, Span, merge},
+    FileError, LiveRun, Signal, Store, TableStore,
+    table::{MOST_MERGED_ROWS, Merged, Span, merge},
 };
 
 /// A table is at rest from the second tick after its last write.
@@ -22,6 +25,7 @@ const MOST_BYTES: u64 = 8 << 30;
 /// Merging starts at this many runs, if they are inline or have lately been probed so many times.
 const EAGER_RUNS: usize = 8;
 const EAGER_PROBES: usize = 16 << 10;
+const URGENT_RUNS: usize = 24;
 
 /// What has happened to a table lately.
 #[derive(Default)]
@@ -62,8 +66,9 @@ impl Activity {
 
 impl Store {
     pub(crate) fn start_merging(self: &Rc<Self>) {
-        spawn(Priority::Query, self.clone().run_lane(Lane::Inline));
-        spawn(Priority::Background, self.clone().run_lane(Lane::Files));
+        [Lane::Inline, Lane::Files]
+            .into_iter()
+            .for_each(|lane| spawn(Priority::Query, self.clone().run_lane(lane)));
         self.tables().iter().for_each(|table| self.touch(table));
     }
 
@@ -108,12 +113,9 @@ impl Store {
                     continue;
                 };
                 table.activity.merging[lane as usize].set(true);
-                let mut merging = pin!(merge(&table.volume, &definition, runs, split));
-                let unless_emptied = poll_fn(|context| match table.run_count() {
-                    0 => Poll::Ready(None),
-                    _ => merging.as_mut().poll(context).map(Some),
-                });
-                match unless_emptied.await {
+                let priority = priority(&table, lane);
+                let merging = unless_emptied(table.clone(), definition.clone(), runs, split);
+                match at_priority(priority, merging).await {
                     None => {}
                     // A column added meanwhile is missing from the output as it was from the inputs.
                     Some(Ok(merged)) => {
@@ -150,6 +152,27 @@ impl Store {
         };
         self.tables().iter().map(backlog).sum()
     }
+}
+
+/// Inline runs are merged in a writer's pauses, unless they pile up or slow lookups down.
+fn priority(table: &TableStore, lane: Lane) -> Priority {
+    let inline = table.runs().iter().filter(|live| live.run.file().is_none()).count();
+    let is_urgent = inline > URGENT_RUNS || table.activity.probes.get() >= EAGER_PROBES;
+    if lane == Lane::Inline && is_urgent { Priority::Query } else { Priority::Background }
+}
+
+async fn unless_emptied(
+    table: Rc<TableStore>,
+    definition: Arc<Table>,
+    runs: Vec<LiveRun>,
+    split: Option<Span>,
+) -> Option<Result<Merged, FileError>> {
+    let mut merging = pin!(merge(&table.volume, &definition, runs, split));
+    poll_fn(|context| match table.run_count() {
+        0 => Poll::Ready(None),
+        _ => merging.as_mut().poll(context).map(Some),
+    })
+    .await
 }
 
 fn spans(table: &TableStore) -> BTreeMap<Span, Vec<LiveRun>> {

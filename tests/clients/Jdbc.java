@@ -62,6 +62,9 @@ class Jdbc {
         }
         expect(ROWS, id);
         expect("numeric", rows.getMetaData().getColumnTypeName(2));
+        select = connection.prepareStatement("SELECT id FROM orders WHERE id = ANY(?) ORDER BY id");
+        select.setArray(1, connection.createArrayOf("integer", new Integer[] {5, -1, 2}));
+        expect(List.of("2", "5"), column(select.executeQuery(), "id"));
     }
 
     static void describe(DatabaseMetaData metadata) throws SQLException {

@@ -20,6 +20,12 @@ async def exercise(connection: asyncpg.Connection) -> None:
     assert copied == "COPY 300"
     row = await connection.fetchrow("SELECT * FROM sales WHERE id = $1", 7)
     assert tuple(row) == ROWS[7]
+    listed = await connection.fetch(
+        "SELECT id FROM sales WHERE amount = ANY($1) AND day = ANY($2) ORDER BY 1",
+        [Decimal("0.25"), Decimal(7), Decimal("0.251")],
+        [dt.date(2020, 1, 1), dt.date(2020, 1, 2)],
+    )
+    assert [row["id"] for row in listed] == [1, 28]
     with pytest.raises(asyncpg.UniqueViolationError):
         await connection.execute("INSERT INTO sales (id) VALUES ($1)", 7)
     async with connection.transaction():

@@ -119,3 +119,10 @@ def test_cancel(connection: Connection) -> None:
         done.set()
         canceller.join()
         waiter.rollback()
+
+
+@pytest.mark.parametrize("placeholder", ["%s", "%t", "%b"])
+def test_a_list_as_a_parameter(connection: Connection, placeholder: str) -> None:
+    fill(connection, 5)
+    connection.execute(f"DELETE FROM things WHERE id = ANY({placeholder})", [[0, 3, 70000]])
+    assert ids(connection) == [1, 2, 4]

@@ -16,6 +16,7 @@ const QUERIES: &str = "
     SELECT * FROM shop.long WHERE price >= 1e9 OR n % 300 = 1 ORDER BY n;
     SELECT * FROM shop.days ORDER BY 1;
     SELECT * FROM shop.heap ORDER BY 1;
+    SELECT * FROM shop.many;
     SELECT * FROM shop.codes WHERE code = 'B';
     SELECT * FROM shop.recent ORDER BY 1;
     SHOW TABLE shop.every_type; SHOW TABLE shop.days; SHOW TABLE shop.codes;

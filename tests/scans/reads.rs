@@ -36,7 +36,7 @@ async fn loaded(index: &str) -> Daemon {
 }
 
 #[tokio::test]
-async fn a_scan_reads_only_its_columns_and_its_buckets() {
+async fn a_scan_reads_only_its_columns_and_its_hashes() {
     let daemon = &mut loaded("UNIQUE PRIMARY INDEX (id)").await;
     let (count, whole) = cold(daemon, "SELECT COUNT(*) FROM t WHERE large <> id + 1").await;
     assert!(count == ROWS.to_string() && whole > 8 * ROWS as u64, "{count} rows in {whole} bytes");
@@ -45,6 +45,8 @@ async fn a_scan_reads_only_its_columns_and_its_buckets() {
         "SELECT SUM(small) FROM t".into(),
         "SELECT MAX(large) FROM t WHERE HASHBUCKET(HASHROW(id)) BETWEEN 30000 AND 31000".into(),
         format!("SELECT MAX(large) FROM {buckets} WHERE b < 1000 OR b IS NULL"),
+        "SELECT MAX(large) FROM t WHERE id IN (5, 70000)".into(),
+        "SELECT MAX(large) FROM t WHERE id = ANY('{5,6,70000,NULL}')".into(),
     ] {
         let (_, part) = cold(daemon, &sql).await;
         assert!(part < whole / 3, "{sql} read {part} of {whole} bytes");

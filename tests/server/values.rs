@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{ToSql, Type};
 
 use crate::support::{Daemon, Raw, run, value};
 
@@ -42,6 +42,25 @@ async fn the_clients_parameter_types_are_kept() {
     assert_eq!(value(&client, "SELECT * FROM t").await, "5|five");
     let refused = client.prepare_typed("SELECT $1", &[Type::POINT]).await.unwrap_err();
     assert_eq!(refused.code().unwrap().code(), "0A000");
+}
+
+#[tokio::test]
+async fn a_parameter_can_be_an_array() {
+    let daemon = Daemon::start();
+    let client = daemon.connect().await;
+    run(&client, "CREATE TABLE t (id INTEGER PRIMARY KEY, note VARCHAR(9))").await;
+    run(&client, "INSERT INTO t SELECT n, 'n \"' || n FROM generate_series(1, 50000) AS g (n)").await;
+    let count = async |condition: &str, array: &(dyn ToSql + Sync)| -> i64 {
+        let sql = format!("SELECT COUNT(*) FROM t WHERE {condition}");
+        client.query_one(&sql, &[array]).await.unwrap().get(0)
+    };
+    let many: Vec<i32> = (0..100_000).step_by(5).collect();
+    assert_eq!(count("id = ANY($1)", &many).await, 10_000);
+    assert_eq!(count("id <> ALL($1::bigint[])", &vec![7i64, 8, 1 << 40]).await, 49_998);
+    assert_eq!(count("id <> ALL($1)", &vec![Some(7), None]).await, 0);
+    assert_eq!(count("id = ANY($1)", &Vec::<i32>::new()).await, 0);
+    assert_eq!(count("note = ANY($1)", &vec!["n \"7", "n \"8,n \"9", "NULL"]).await, 1);
+    assert_eq!(client.execute("DELETE FROM t WHERE id = ANY($1)", &[&many]).await.unwrap(), 10_000);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use ampdb_bynet::{amps, yield_if_needed};
+use ampdb_bynet::yield_if_needed;
 use ampdb_rows::{Code, Error, Result, RowHash, RowId, Table, TableId, hash};
 use ampdb_storage::{KeyIndex, PageBounds, Reservation, ScanSpec, Selection, View};
 use arrow::array::ArrayRef;
@@ -27,6 +27,10 @@ impl Suspects {
         {
             *state = Err(error.with_context("a load's repeated keys"));
         }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.borrow().as_ref().is_ok_and(|(all, _)| all.is_empty())
     }
 
     /// Their memory stays counted until the load ends.
@@ -188,8 +192,8 @@ impl Keys {
         let State { numbering, filters, memory } = &mut *self.state.borrow_mut();
         let (budget, mut needed) = (memory.budget(), 0);
         for index in numbering.index_mut().into_iter().chain(filters) {
-            // Speed is worth the memory only while every AMP's index could double and leave most of it free.
-            index.frugal = budget.reserved() + index.loose_bytes() * amps() as u64 > budget.limit() / 4;
+            // Speed is worth the memory only while most of it is free.
+            index.frugal = budget.reserved() > budget.limit() / 4;
             needed += index.bytes() + 8 * rows as u64;
         }
         match needed.checked_sub(memory.bytes()) {

@@ -224,8 +224,17 @@ impl Intake {
         Ok(draft.spill(table).await?)
     }
 
+    /// The table is locked meanwhile, so an intake that only has runs to add goes before other loads' work.
+    pub(super) async fn admit(self: Rc<Self>, load: Load, txn: TxnId) -> Result<LoadCounts> {
+        let is_quick = self.pending.iter().all(|pending| pending.borrow().rows == 0)
+            && self.doomed.iter().all(|doomed| doomed.borrow().is_empty())
+            && self.keys.get().is_none_or(|(_, suspects)| suspects.is_empty());
+        let admission = async move { self.add_to_draft(&load, txn).await };
+        if is_quick { admission.await } else { at_priority(Priority::Query, admission).await }
+    }
+
     /// Deletes come first, so that a new row may take a deleted one's key.
-    pub(super) async fn admit(&self, load: &Load, txn: TxnId) -> Result<LoadCounts> {
+    async fn add_to_draft(&self, load: &Load, txn: TxnId) -> Result<LoadCounts> {
         self.stage_all(load).await?;
         if self.staged.borrow().is_empty()
             && self.doomed[0].borrow().is_empty()

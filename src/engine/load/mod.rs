@@ -6,6 +6,7 @@
 
 mod intake;
 mod settle;
+mod sightings;
 mod writer;
 
 use std::{iter::Sum, sync::Arc};
@@ -97,8 +98,7 @@ impl Transaction {
         }
         self.touch_all_amps();
         let txn = self.id;
-        let admitted =
-            broadcast(Priority::Query, async move || Intake::of(&load).admit(&load, txn).await).await;
+        let admitted = broadcast(Priority::Latency, move || Intake::of(&load).admit(load, txn)).await;
         for (amp, counts) in admitted.iter().enumerate() {
             if counts.as_ref().is_ok_and(|counts| {
                 *counts != LoadCounts { skipped: counts.skipped, ..LoadCounts::default() }

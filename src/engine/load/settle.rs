@@ -3,16 +3,18 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use ampdb_bynet::yield_if_needed;
-use ampdb_rows::{Result, Row, RowHash, RowId, Table, Value};
-use ampdb_storage::{LiveRun, Lookup, PageBounds, Place, Reservation, ScanSpec, Selection, View};
-use arrow::array::ArrayRef;
+use ampdb_rows::{Result, Row, RowHash, RowId, Table};
+use ampdb_storage::{LiveRun, Lookup, Place};
 use smallvec::SmallVec;
 
-use super::{Load, LoadCounts};
+use super::{
+    Load, LoadCounts,
+    sightings::{Sighting, Sightings},
+};
 use crate::{
     Conflict,
     amp::Map,
-    keys::{Key, Keys, Ruling, fingerprint, pick},
+    keys::{Keys, Ruling, fingerprint, pick},
     point::Writer,
 };
 
@@ -21,22 +23,9 @@ const WINDOW: usize = 32 << 10;
 /// Up to this many rows of one hash are each compared with each.
 const FEW_ROWS: usize = 8;
 
-/// A stored or staged row that has a suspect key.
-#[derive(Clone)]
-struct Sighting {
-    id: RowId,
-    /// Which of the staged runs it is in. Those come after all stored rows, in the order they were sent.
-    staged: Option<u32>,
-    place: Place,
-    /// The columns that are needed, for the sightings in one page, and its place among those.
-    columns: Rc<Vec<Option<ArrayRef>>>,
-    at: u32,
-}
-
 /// A sighting that is being ruled on.
 struct Candidate {
     seen: Sighting,
-    /// NULL in the columns that nobody needs.
     row: Row,
     alive: bool,
     /// Whether `row` is a new form of it, still to be stored.
@@ -53,7 +42,7 @@ struct Settling<'a> {
     keys: &'a Keys,
     staged: Vec<LiveRun>,
     counts: &'a mut LoadCounts,
-    memory: Reservation,
+    sightings: Sightings<'a>,
     rewritten: Vec<(RowId, Row, Row)>,
     /// Staged rows that were given the Row ID of another key, which shares all 48 bits with theirs.
     clashes: Vec<(RowId, Place)>,
@@ -77,7 +66,7 @@ pub(super) async fn settle(
         keys,
         staged,
         counts,
-        memory: crate::memory().nothing(),
+        sightings: Sightings::new(load, &keys.keys),
         rewritten,
         clashes,
     };
@@ -127,29 +116,11 @@ fn with_hashes(suspects: &[u64], sightings: &[Sighting]) -> Rc<[u64]> {
     suspects.iter().copied().filter(is_kept).collect()
 }
 
-impl Sighting {
-    fn hash(&self) -> RowHash {
-        self.id.hash()
-    }
-
-    fn value(&self, position: usize) -> Value<'_> {
-        self.columns[position].as_ref().map_or(Value::Null, |array| Value::at(array, self.at as usize))
-    }
-
-    fn row(&self) -> Row {
-        (0..self.columns.len()).map(|position| self.value(position)).collect()
-    }
-
-    fn candidate(&self) -> Candidate {
-        Candidate { seen: self.clone(), row: self.row(), alive: true, rewritten: false }
-    }
-}
-
 impl Settling<'_> {
     async fn window(&mut self, suspects: Rc<[u64]>) -> Result<()> {
-        let (mut open, memory_before) = (Vec::with_capacity(suspects.len()), self.memory.bytes());
-        for (number, run) in (0..).zip(self.staged.clone()) {
-            self.collect(View { runs: vec![run] }, Some(number), &suspects, &mut open).await?;
+        let (mut open, memory_before) = (Vec::with_capacity(suspects.len()), self.sightings.memory.bytes());
+        for (number, run) in self.staged.iter().enumerate() {
+            self.sightings.search(run.clone(), Some(number), &suspects, &mut open).await?;
         }
         // These sorts are stable, and only have to merge what each run gave in order.
         open.sort_by_key(Sighting::hash);
@@ -162,131 +133,90 @@ impl Settling<'_> {
             }
             probes += wanted.len();
             let mut found = Vec::with_capacity(wanted.len());
-            self.collect(View { runs: vec![run] }, None, &wanted, &mut found).await?;
-            let (mut next, mut settled) = (0, Vec::new());
-            for old in found {
-                next += open[next..].iter().take_while(|new| new.hash() < old.hash()).count();
-                if settled.last() != Some(&next) && self.is_answer(&old, &open[next..]) {
-                    self.judge_pair(&old, &open[next], &mut holders)?;
-                    settled.push(next);
-                } else {
-                    stored.push(old);
-                }
-            }
-            if !settled.is_empty() {
-                let (mut places, mut settled) = (0.., settled.into_iter().peekable());
-                open.retain(|_| places.next().and_then(|place| settled.next_if_eq(&place)).is_none());
-                wanted = with_hashes(&wanted, &open);
+            self.sightings.search(run, None, &wanted, &mut found).await?;
+            let pairs = self.pair_off(found, &mut open, &mut stored);
+            if !pairs.is_empty() {
+                self.judge_pairs(&pairs, &mut holders)?;
+                wanted = if open.is_empty() { Rc::default() } else { with_hashes(&wanted, &open) };
             }
         }
         self.writer.draft.table.count_probes(probes.saturating_sub(4 * suspects.len()));
         stored.append(&mut open);
         stored.sort_by_key(Sighting::hash);
-        let has_rivals = |group: &&[Sighting]| group.len() > 1 && group[group.len() - 1].staged.is_some();
-        for group in stored.chunk_by(|a, b| a.hash() == b.hash()).filter(has_rivals) {
-            self.judge(&mut group.iter().map(Sighting::candidate).collect::<Vec<_>>(), &mut holders)?;
+        for group in stored.chunk_by(|a, b| a.hash() == b.hash()) {
+            if group.len() > 1 && self.sightings.staged_run(group[group.len() - 1]).is_some() {
+                self.judge(group, &mut holders)?;
+            }
         }
+        self.sightings.clear();
         if self.rewritten.is_empty() {
-            self.memory.force(memory_before);
+            self.sightings.memory.force(memory_before);
         }
         Ok(())
     }
 
-    fn has_one_key(&self) -> bool {
-        self.table.unique && self.keys.keys.len() == 1
-    }
-
-    /// Whether a stored row is all that the first of some staged rows can meet, so that no other run need
-    /// be searched for it: it has that row's only key, and its Row ID.
-    fn is_answer(&self, old: &Sighting, staged: &[Sighting]) -> bool {
-        let Some((new, later)) = staged.split_first() else { return false };
-        let is_same = |&at: &usize| self.table.columns[at].same_key(old.value(at), new.value(at));
-        self.has_one_key()
-            && new.id == old.id
-            && later.first().is_none_or(|other| other.hash() != new.hash())
-            && self.table.primary_index.iter().all(is_same)
-    }
-
-    async fn collect(
-        &mut self,
-        view: View,
-        staged: Option<u32>,
-        suspects: &Rc<[u64]>,
-        into: &mut Vec<Sighting>,
-    ) -> Result<()> {
-        let (table, keys) = (self.table, &self.keys.keys);
-        let needed = |position: &usize| {
-            self.load.0.conflict.needs_whole_rows() || keys.iter().any(|key| key.columns.contains(position))
-        };
-        let (positions, filter): (Vec<_>, _) =
-            ((0..table.columns.len()).filter(needed).collect(), suspects.clone());
-        let keep = Box::new(move |page: &PageBounds<'_>| page.may_hold(&filter));
-        let spec =
-            ScanSpec { columns: positions.clone(), row_ids: true, keep: Some(keep), ..ScanSpec::default() };
-        let mut scan = view.scan(table, spec);
-        while let Some(page) = scan.next().await? {
-            self.load.0.interrupt.check()?;
-            yield_if_needed().await;
-            let (rows, ids) = page.rows_among(suspects);
-            if rows.is_empty() {
-                continue;
+    /// Takes out of `open` the staged rows for which no other run need be searched, each after the stored row
+    /// that has its only key and its Row ID. The rest of `found` goes to `others`.
+    fn pair_off(
+        &self,
+        found: Vec<Sighting>,
+        open: &mut Vec<Sighting>,
+        others: &mut Vec<Sighting>,
+    ) -> Vec<[Sighting; 2]> {
+        let (mut pairs, mut rest) = (Vec::with_capacity(found.len()), &open[..]);
+        for old in found {
+            rest = &rest[rest.iter().take_while(|new| new.hash() < old.hash()).count()..];
+            let is_alone = rest.get(1).is_none_or(|other| other.hash() != old.hash());
+            match rest.first() {
+                Some(&new) if new.id == old.id && is_alone && self.sightings.has_one_key() => {
+                    pairs.push([old, new])
+                }
+                _ => others.push(old),
             }
-            let mut columns = vec![None; positions[positions.len() - 1] + 1];
-            for (index, &position) in positions.iter().enumerate() {
-                let data_type = table.columns[position].data_type.arrow();
-                columns[position] = Some(page.column(index).to_arrow(&data_type, Selection::Rows(&rows)));
-            }
-            // Each value may be copied into a row, and that row kept.
-            let values: usize = columns.iter().flatten().map(|array| array.get_array_memory_size()).sum();
-            self.memory.grow((2 * values + rows.len() * 2 * size_of::<Candidate>()) as u64)?;
-            let columns = Rc::new(columns);
-            let sight = |(at, (&row, id))| Sighting {
-                id,
-                staged,
-                place: page.place(row as usize),
-                columns: columns.clone(),
-                at,
-            };
-            let is_suspect = |seen: &Sighting| {
-                let row = seen.row();
-                let mark = |(index, key): (usize, &Key)| {
-                    Keys::suspect(seen.hash(), index, key.fingerprint(table, &row))
-                };
-                keys.iter().enumerate().any(|key| suspects.binary_search(&mark(key)).is_ok())
-            };
-            let sightings = (0..).zip(rows.iter().zip(ids)).map(sight);
-            into.extend(sightings.filter(|seen| self.has_one_key() || is_suspect(seen)));
         }
-        Ok(())
+        let mut same = self.sightings.have_same_index(&pairs).into_iter();
+        others.extend(pairs.extract_if(.., |_| same.next() == Some(false)).map(|[old, _]| old));
+        if !pairs.is_empty() {
+            let mut paired = pairs.iter().peekable();
+            open.retain(|new| paired.next_if(|pair| pair[1].id == new.id).is_none());
+        }
+        pairs
     }
 
-    fn delete(&mut self, seen: &Sighting) {
-        match seen.staged {
-            Some(run) => self.staged[run as usize].delete(seen.place),
-            None => self.writer.draft.delete(seen.id, Some(seen.place)),
-        };
+    /// Deletes some rows of one page.
+    fn delete(&mut self, first: Sighting, rows: impl Iterator<Item = Sighting>) {
+        let place = self.sightings.place(first);
+        match self.sightings.staged_run(first) {
+            Some(run) => self.staged[run].delete_rows(place.page, rows.map(|seen| seen.row)),
+            None => _ = self.writer.draft.delete_in_page(place, rows.map(|seen| (seen.id, seen.row))),
+        }
     }
 
-    fn count(&mut self, ruling: &Ruling) {
+    fn count(&mut self, ruling: &Ruling, rows: u64) {
         let LoadCounts { inserted, skipped, replaced, .. } = self.counts;
-        *inserted = inserted.saturating_sub(1);
-        *if let Ruling::Skip = ruling { skipped } else { replaced } += 1;
+        *inserted = inserted.saturating_sub(rows);
+        *if let Ruling::Skip = ruling { skipped } else { replaced } += rows;
     }
 
-    /// Two rows with one key and one Row ID. Skipping or replacing needs no look at their values.
-    fn judge_pair(&mut self, old: &Sighting, new: &Sighting, holders: &mut Holders) -> Result<()> {
+    /// Skipping or replacing needs no look at the rows' values.
+    fn judge_pairs(&mut self, pairs: &[[Sighting; 2]], holders: &mut Holders) -> Result<()> {
         let (ruling, loser) = match self.load.0.conflict {
-            Conflict::Skip => (Ruling::Skip, new),
-            Conflict::Replace => (Ruling::Replace, old),
-            _ => return self.judge(&mut [old.candidate(), new.candidate()], holders),
+            Conflict::Skip => (Ruling::Skip, 1),
+            Conflict::Replace => (Ruling::Replace, 0),
+            _ => return pairs.iter().try_for_each(|pair| self.judge(pair, holders)),
         };
-        self.count(&ruling);
-        self.delete(loser);
+        self.count(&ruling, pairs.len() as u64);
+        for page in pairs.chunk_by(|a, b| a[loser].page == b[loser].page) {
+            self.delete(page[0][loser], page.iter().map(|pair| pair[loser]));
+        }
         Ok(())
     }
 
     /// Takes the rows of one hash in order, as if each were inserted by itself.
-    fn judge(&mut self, group: &mut [Candidate], holders: &mut Holders) -> Result<()> {
+    fn judge(&mut self, group: &[Sighting], holders: &mut Holders) -> Result<()> {
+        let candidate =
+            |&seen| Candidate { seen, row: self.sightings.row(seen), alive: true, rewritten: false };
+        let group = &mut group.iter().map(candidate).collect::<SmallVec<[_; 2]>>()[..];
         let (table, keys, mut originals) = (self.table, &self.keys.keys, BTreeMap::new());
         holders.clear();
         for new in 0..group.len() {
@@ -308,7 +238,7 @@ impl Settling<'_> {
             if let Some(&(key, first)) = rivals.first() {
                 let ruling =
                     self.load.0.conflict.rule(table, &keys[key], &group[first].row, &group[new].row)?;
-                self.count(&ruling);
+                self.count(&ruling, 1);
                 match ruling {
                     Ruling::Replace => rivals.iter().for_each(|&(_, old)| group[old].alive = false),
                     Ruling::Skip => group[new].alive = false,
@@ -329,14 +259,14 @@ impl Settling<'_> {
             let clashes = candidate.alive && table.unique && ids.contains(&candidate.seen.id);
             ids.extend((candidate.alive && table.unique).then_some(candidate.seen.id));
             if !candidate.alive || candidate.rewritten {
-                self.delete(&candidate.seen);
+                self.delete(candidate.seen, [candidate.seen].into_iter());
             }
             if let Some(old) = originals.remove(&index) {
                 let print = fingerprint(table, &table.primary_index, pick(&old, &table.primary_index));
                 let id = if clashes { self.keys.number_apart(print, |_| true) } else { candidate.seen.id };
                 self.rewritten.push((id, old, std::mem::take(&mut candidate.row)));
             } else if clashes {
-                self.clashes.push((candidate.seen.id, candidate.seen.place));
+                self.clashes.push((candidate.seen.id, self.sightings.place(candidate.seen)));
             }
         }
         Ok(())

@@ -109,9 +109,9 @@ impl Connection {
                 if rows.len() > 0 { Ok(Some(Remainder::Rows(rows, tag))) } else { self.complete(tag) }
             }
             Remainder::Stream(mut stream) => {
-                self.lane.switch(Priority::Query).await;
                 let mut writer = DataRows { columns: columns.into(), formats: shape.formats.clone() };
-                let sent = Box::pin(stream.send(&mut self.wire, &mut writer, limit)).await?;
+                let when_large = self.lane.switch(Priority::Query);
+                let sent = Box::pin(stream.send(&mut self.wire, &mut writer, limit, when_large)).await?;
                 if sent == limit {
                     Ok(Some(Remainder::Stream(stream)))
                 } else {

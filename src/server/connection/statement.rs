@@ -7,8 +7,8 @@ use ampdb_rows::postgres::Type;
 use ampdb_rows::{Code, DataType, Error, MAX_DECIMAL_DIGITS, Result, Rounding, Row, Value, text};
 use ampdb_sql::{Prepared, Session};
 
-use crate::protocol::binary;
 use crate::protocol::frontend::{Bind, Parse, violation};
+use crate::protocol::{arrays, binary};
 
 /// The OIDs with which a client leaves a parameter's type to the server.
 const UNSPECIFIED: [u32; 2] = [0, 705];
@@ -39,9 +39,10 @@ impl Statement {
         let data_type = |oid: &u32| match Type::with_oid(*oid) {
             Some(pg_type) => Ok(Some(pg_type.data_type)),
             None if UNSPECIFIED.contains(oid) => Ok(None),
+            None if Type::is_array(*oid) => Ok(Some(DataType::Text)),
             None => {
                 Err(Error::new(Code::Unsupported, format!("parameters of type OID {oid} are not supported"))
-                    .with_hint("Send it as text. For an array, write IN with a parameter for each value."))
+                    .with_hint("Send it as text."))
             }
         };
         let types = parse.oids.iter().map(data_type).collect::<Result<Vec<_>>>()?;
@@ -54,10 +55,17 @@ impl Statement {
     }
 
     pub fn parameter_oids(&self) -> Vec<u32> {
-        let given = |index| self.oids.get(index).copied().filter(|oid| !UNSPECIFIED.contains(oid));
-        let prepared = self.prepared();
-        let types = prepared.iter().flat_map(|prepared| prepared.params()).enumerate();
-        types.map(|(index, &data_type)| given(index).unwrap_or(Type::of(data_type).oid)).collect()
+        let count = self.prepared().map_or(0, |prepared| prepared.params().len());
+        (0..count).map(|index| self.parameter_oid(index)).collect()
+    }
+
+    fn parameter_oid(&self, index: usize) -> u32 {
+        let prepared = self.prepared().expect("it has parameters");
+        let given = self.oids.get(index).copied().filter(|oid| !UNSPECIFIED.contains(oid));
+        given.unwrap_or_else(|| match prepared.array_element(index) {
+            Some(element) => Type::of(element).array_oid,
+            None => Type::of(prepared.params()[index]).oid,
+        })
     }
 
     /// Reads the values, each exactly. An OID says nothing of scale or length, so if one does not fit
@@ -77,12 +85,16 @@ impl Statement {
                 continue;
             };
             let in_binary = bind.value_formats.is_binary(index);
+            let in_context = |error: Error| error.with_context(format_args!("parameter ${}", index + 1));
+            if in_binary && data_type == DataType::Text && Type::is_array(self.parameter_oid(index)) {
+                row.push(Value::Bytes(arrays::read(bytes).map_err(in_context)?.as_bytes()));
+                continue;
+            }
             let mut read_as =
                 |data_type| read(bytes, in_binary, data_type, scratch).map(|value| row.push(value));
             if let Err(error) = read_as(data_type) {
                 let wide = wider(data_type).find(|&wide| read_as(wide).is_ok());
-                let wide =
-                    wide.ok_or_else(|| error.with_context(format_args!("parameter ${}", index + 1)))?;
+                let wide = wide.ok_or_else(|| in_context(error))?;
                 if widened.is_empty() {
                     widened.extend(types.iter().copied().map(Some));
                 }

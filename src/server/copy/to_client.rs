@@ -37,7 +37,7 @@ pub async fn send(
         CopyFormat::Arrow => send_arrow(wire, columns, batches).await?,
         CopyFormat::Binary => {
             let mut writer = BinaryRows { columns: columns.into(), header: tuples::HEADER };
-            let rows = RowStream::new(batches).send(wire, &mut writer, usize::MAX).await?;
+            let rows = RowStream::new(batches).send(wire, &mut writer, usize::MAX, async {}).await?;
             backend::message(&mut wire.output, COPY_DATA, |out| {
                 out.extend([writer.header, tuples::TRAILER].concat())
             });
@@ -49,7 +49,7 @@ pub async fn send(
                 let names = columns.iter().map(|column| Value::Bytes(column.name.as_bytes()));
                 writer.write_line(names, true, &mut wire.output);
             }
-            RowStream::new(batches).send(wire, &mut writer, usize::MAX).await?
+            RowStream::new(batches).send(wire, &mut writer, usize::MAX, async {}).await?
         }
     };
     wire.output.extend_from_slice(backend::COPY_DONE);

@@ -46,6 +46,12 @@ pub fn read<'a>(
     convert::value(value, from, to, rounding, scratch)
 }
 
+/// The type with the same OID that holds this value: for a numeric, one with its scale.
+pub fn exact_type(bytes: &[u8], data_type: DataType) -> Result<DataType> {
+    let DataType::Decimal { precision, .. } = data_type else { return Ok(data_type) };
+    Ok(DataType::Decimal { precision, scale: read_numeric(bytes)?.1 })
+}
+
 /// Adds what `read` would give for the leading fields of `bytes`, for the types that need no more than
 /// a check of their range. Gives their number.
 #[inline]

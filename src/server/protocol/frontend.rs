@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         Ok(u16::from_be_bytes(self.array()?).into())
     }
 
-    fn int(&mut self) -> Result<i32> {
+    pub fn int(&mut self) -> Result<i32> {
         Ok(i32::from_be_bytes(self.array()?))
     }
 

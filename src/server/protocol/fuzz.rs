@@ -2,9 +2,9 @@
 
 use ampdb_rows::{DataType as T, Rounding, Row, text};
 
-use super::binary;
 use super::frontend::{self, Bind, Execute, Parse, Reader, Startup, Target, tag};
 use super::scram::{Exchange, Verifier};
+use super::{arrays, binary};
 
 pub const TYPES: [T; 20] = [
     T::Text,
@@ -47,6 +47,7 @@ fn bind(mut bind: Bind<'_>) {
     drop(bind.result_formats.for_values(2));
     for index in 0..bind.value_count {
         let Some(bytes) = bind.values.value().expect("the message was checked") else { continue };
+        drop(arrays::read(bytes));
         for to in TYPES {
             let Some(value) = read(bytes, bind.value_formats.is_binary(index), to) else { continue };
             let (mut as_text, mut as_binary) = (Vec::new(), Vec::new());

@@ -1,5 +1,6 @@
 //! PostgreSQL's protocol, version 3, as pure functions from bytes and to bytes.
 
+pub mod arrays;
 pub mod backend;
 pub mod binary;
 pub mod frontend;

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ampdb_rows::{Code, DataType, Error, Result, Rounding, Slice, Value, postgres, text};
-use ampdb_sql::{Composite, ResultColumn, array_elements};
+use ampdb_rows::{Code, DataType, Error, Result, Slice, Value, text};
+use ampdb_sql::{Composite, ResultColumn};
 use arrow::array::RecordBatch;
 
-use super::{Formats, backend, binary};
+use super::{Formats, arrays, backend, binary};
 
 /// Makes one message of each row, on any AMP.
 pub trait RowWriter: Clone + Send + 'static {
@@ -86,30 +86,13 @@ pub fn write_tuple<'a>(
             let start = out.len();
             match (column.composite, formats.is_binary(index), value) {
                 (Some(Composite::Array(element)), true, Value::Bytes(text)) => {
-                    write_array(text, element, out)
+                    arrays::write(text, element, out)
                 }
                 (_, in_binary, _) => write_value(value, column.data_type, in_binary, out),
             }
             let length = (out.len() - start) as u32;
             out[start - 4..start].copy_from_slice(&length.to_be_bytes());
         }
-    }
-}
-
-/// The binary form of an array, from the text that a query made of it.
-#[cold]
-fn write_array(array: &[u8], element: DataType, out: &mut Vec<u8>) {
-    let elements = array_elements(&String::from_utf8_lossy(array)).unwrap_or_default();
-    let (dimensions, has_nulls) = (u32::from(!elements.is_empty()), u32::from(elements.contains(&None)));
-    let header = [dimensions, has_nulls, postgres::Type::of(element).oid, elements.len() as u32, 1];
-    out.extend(header[..3 + 2 * dimensions as usize].iter().flat_map(|word| word.to_be_bytes()));
-    for written in elements {
-        let (mut scratch, mut bytes) = (Vec::new(), Vec::new());
-        let value = written.as_ref().and_then(|written| {
-            text::parse(written.as_bytes(), element, Rounding::Nearest, &mut scratch).ok()
-        });
-        value.into_iter().for_each(|value| binary::write(value, element, &mut bytes));
-        out.extend(value.map_or(-1, |_| bytes.len() as i32).to_be_bytes().into_iter().chain(bytes));
     }
 }
 

@@ -16,8 +16,8 @@ use futures::future::{LocalBoxFuture, ready};
 use crate::query::{PgType, Relation, Type};
 use crate::scope::Scope;
 pub(crate) use cell::{Cell, row};
+pub(crate) use postgres::function;
 use postgres::{INFORMATION_SCHEMA, PG_CATALOG};
-pub(crate) use postgres::{array_oid, function};
 pub(crate) use show::show;
 
 /// The first user and the first database.

@@ -17,7 +17,7 @@ use crate::parser::shape::Slot;
 use crate::parser::statement::{Change, CopyConflict, Insert, InsertSource, Merge, Request, Show, Statement};
 use crate::parser::{self, unsupported};
 use crate::point::{ChangeByKey, InsertValues, Lookup, PointPlan, plain_select};
-use crate::query::{OutputColumn, PgType, QueryPlan};
+use crate::query::{ArrayParams, OutputColumn, PgType, QueryPlan};
 use crate::scope::Scope;
 use crate::users::Right;
 use crate::write::{DeleteRange, Modify, OnConflict, Target};
@@ -27,6 +27,7 @@ pub(crate) use locks::Locks;
 pub(crate) struct Plan {
     pub slots: Vec<Slot>,
     pub params: Vec<DataType>,
+    pub array_params: ArrayParams,
     pub columns: Option<Vec<ResultColumn>>,
     /// Taken all together, before the first step. Points take their own row hashes.
     pub locks: Locks,
@@ -125,7 +126,8 @@ pub(crate) fn plan(
     }
     let slots = binder.slots();
     let params = slots.iter().filter(|_| route != Route::Shape).map(|slot| slot.data_type).collect();
-    Ok(Plan { slots, params, columns, locks, writes: writes && request.explain.is_none(), notice, action })
+    let (array_params, writes) = (scope.array_params.lock().clone(), writes && request.explain.is_none());
+    Ok(Plan { slots, params, array_params, columns, locks, writes, notice, action })
 }
 
 impl Planner<'_> {

@@ -118,13 +118,19 @@ impl Bindings {
             _ if let Some([condition]) = Native::arguments_of(SEALED, &part) => {
                 Ok(Transformed::yes(condition.clone()))
             }
+            _ if let Some((Native { rewrite: Some(rewrite), .. }, [first, second])) = Native::of(&part)
+                && !second.any_column_refs()
+                && !second.is_volatile() =>
+            {
+                Ok(Transformed::yes(rewrite(first.clone(), &self.constant(second)?)?))
+            }
             other => Ok(Transformed::no(other)),
         });
         Ok(bound?.data)
     }
 
     pub fn compile(&self, expr: &Expr, schema: &DFSchema) -> Result<Compiled> {
-        Ok(create_physical_expr(&self.bind(expr)?, schema, &PROPERTIES, &PhysicalPlanningContext::default())?)
+        compile_bound(&self.bind(expr)?, schema)
     }
 
     pub fn compile_all<'e>(
@@ -149,6 +155,10 @@ impl Bindings {
         let nothing = DFSchema::empty();
         evaluate(&self.compile(expr, &nothing)?, &batch_of(nothing.inner(), Vec::new(), 1)?)
     }
+}
+
+pub(super) fn compile_bound(expr: &Expr, schema: &DFSchema) -> Result<Compiled> {
+    Ok(create_physical_expr(expr, schema, &PROPERTIES, &PhysicalPlanningContext::default())?)
 }
 
 /// Whether `expr` divides or converts a column's values, which is what conditions are written to guard.

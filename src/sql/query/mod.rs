@@ -15,6 +15,7 @@ mod steps;
 
 use std::{
     any::Any,
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
@@ -58,11 +59,15 @@ pub type Batches = LocalBoxStream<'static, ampdb_rows::Result<RecordBatch>>;
 /// Takes an AMP's share of a result, on that AMP.
 pub type Sink = Arc<dyn Fn(Batches) -> LocalBoxFuture<'static, ampdb_rows::Result<()>> + Send + Sync>;
 
+/// The parameters that are used as arrays, each with the type of its elements.
+pub type ArrayParams = BTreeMap<usize, DataType>;
+
 pub struct PlanContext<'a> {
     pub database: Name,
     pub user: Name,
     pub session: u32,
     pub teradata: bool,
+    pub array_params: &'a Mutex<ArrayParams>,
     /// Finds a table or a view, given the database to assume and the user whose rights count.
     pub resolve: &'a dyn Fn(&ast::ObjectName, &Name, &Name) -> ampdb_rows::Result<Relation>,
     /// Finds a function that reads the catalog, by its name and its number of arguments.

@@ -45,6 +45,8 @@ pub struct Request {
     /// Conditions that a row must all meet. Those that can fail are tried in this order.
     pub filters: Vec<Expression>,
     pub hashes: RangeInclusive<u32>,
+    /// If the filters allow only some primary index values: their hashes, sorted, in the high halves.
+    pub listed: Option<Arc<[u64]>>,
 }
 
 /// Some of the request's columns, for the rows that pass its filters. With `top`, rows that cannot be
@@ -115,10 +117,11 @@ impl Pages {
 
         let ranges = filter.column_ranges(&program).into_iter();
         let ranges: Vec<_> = ranges.filter_map(|(column, range)| Some((places[column]?, range))).collect();
+        let listed = request.listed.clone();
         let keep = move |page: &PageBounds| {
             ranges.iter().all(|(place, range)| {
                 page.column(*place).is_none_or(|(min, max)| min <= *range.end() && max >= *range.start())
-            })
+            }) && listed.as_ref().is_none_or(|listed| page.may_hold(listed))
         };
         let scan = hashes.map(|hashes| {
             let row_ids = places.contains(&None);

@@ -108,6 +108,7 @@ impl Session {
 
     fn scope(&self) -> Scope {
         Scope {
+            array_params: Default::default(),
             catalog: self.catalog(),
             database: self.settings.database.clone(),
             volatile: self.volatile.database.clone(),

@@ -140,6 +140,11 @@ impl Prepared {
         &self.described.params
     }
 
+    /// The type of a parameter's elements, if it is used as an array. Its value is then the array's text.
+    pub fn array_element(&self, parameter: usize) -> Option<DataType> {
+        self.described.array_params.get(&parameter).copied()
+    }
+
     pub fn columns(&self) -> Option<&[ResultColumn]> {
         self.ran.as_ref().and_then(OnceCell::get).unwrap_or(&self.described).columns.as_deref()
     }

@@ -51,11 +51,6 @@ impl KeyIndex {
         (self.loose_bytes + self.packed_bytes + size_of_val(&self.segments[..])) as u64
     }
 
-    /// The part of `bytes` that doubles as it grows, unless it is frugal.
-    pub fn loose_bytes(&self) -> u64 {
-        self.loose_bytes as u64
-    }
-
     /// Asks for the memory that probes will need: one that comes `soon`, and one that comes `later`.
     #[inline(always)]
     pub fn prefetch(&self, soon: u32, later: u32) {

@@ -3,7 +3,10 @@
 use std::{ops::Range, sync::Arc};
 
 use arrow::{
-    array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, Float64Array, StringArray, make_array},
+    array::{
+        ArrayData, ArrayRef, BinaryArray, BooleanArray, DictionaryArray, Float64Array, StringArray,
+        UInt16Array, make_array,
+    },
     buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer},
     datatypes::{ArrowNativeType, DataType},
 };
@@ -97,6 +100,30 @@ impl Scaled<'_> {
 }
 
 impl Chunk {
+    fn nulls(&self, selection: &Selection<'_>) -> Option<NullBuffer> {
+        let (validity, count) = (self.validity()?, selection.count());
+        Some(NullBuffer::new(match selection {
+            Selection::Range(range) => {
+                BooleanBuffer::new(Buffer::from_slice_ref(validity), range.start, count)
+            }
+            Selection::Rows(rows) => {
+                BooleanBuffer::collect_bool(count, |index| is_set(validity, rows[index] as usize))
+            }
+        }))
+    }
+
+    /// For a `Part`: as `to_arrow`, but text of few words stays a dictionary.
+    pub(crate) fn to_part(&self, data_type: &DataType, selection: Selection<'_>) -> ArrayRef {
+        match self.values() {
+            Values::Dictionary { codes, words } if 4 * words.count() <= selection.count() => {
+                let nulls = self.nulls(&selection);
+                let codes = UInt16Array::new(codes.decode(selection, |code| code as u16).into(), nulls);
+                Arc::new(DictionaryArray::new(codes, words.to_arrow(data_type)))
+            }
+            _ => self.to_arrow(data_type, selection),
+        }
+    }
+
     /// `data_type` is the `DataType::arrow()` of the chunk's column.
     pub fn to_arrow(&self, data_type: &DataType, selection: Selection<'_>) -> ArrayRef {
         fn buffer<T: ArrowNativeType>(
@@ -106,15 +133,7 @@ impl Chunk {
         ) -> Buffer {
             Buffer::from_vec(packed.decode(selection, narrow))
         }
-        let count = selection.count();
-        let nulls = self.validity().map(|validity| match &selection {
-            Selection::Range(range) => {
-                NullBuffer::new(BooleanBuffer::new(Buffer::from_slice_ref(validity), range.start, count))
-            }
-            Selection::Rows(rows) => NullBuffer::new(BooleanBuffer::collect_bool(count, |index| {
-                is_set(validity, rows[index] as usize)
-            })),
-        });
+        let (count, nulls) = (selection.count(), self.nulls(&selection));
         let packed = match self.values() {
             Values::Integers(packed) | Values::Floats(packed) | Values::Reals(packed) => packed,
             Values::Scaled(scaled) => {

@@ -4,7 +4,10 @@
 //! The arrays are read straight through instead, and each value goes to its place in a narrow form.
 
 use ampdb_rows::Slice;
-use arrow::array::{Array, ArrayRef};
+use arrow::{
+    array::{Array, ArrayRef, AsArray},
+    datatypes::UInt16Type,
+};
 
 use super::{
     one_nan,
@@ -14,7 +17,7 @@ use super::{
 /// Some rows of a batch.
 #[derive(Clone)]
 pub struct Part {
-    /// An array for every column of the table.
+    /// An array for every column of the table. Text may be a dictionary with 16-bit codes.
     pub columns: Vec<ArrayRef>,
     pub rows: Vec<u32>,
 }
@@ -64,15 +67,25 @@ macro_rules! typed {
     };
 }
 
+/// A dictionary's codes and words. Any other array has no codes, and is its own words.
+fn coded(array: &ArrayRef) -> (&[u16], &ArrayRef) {
+    let dictionary = array.as_dictionary_opt::<UInt16Type>();
+    dictionary.map_or((&[], array), |dictionary| (dictionary.keys().values(), dictionary.values()))
+}
+
+/// The offsets and the bytes of its words.
 fn text(array: &ArrayRef) -> (&[i32], &[u8]) {
-    if let Slice::Bytes { offsets, data } = Slice::of(array) { (offsets, data) } else { (&[0], &[]) }
+    match Slice::of(coded(array).1) {
+        Slice::Bytes { offsets, data } => (offsets, data),
+        _ => (&[0], &[]),
+    }
 }
 
 impl<'a> Source<'a> {
     /// `places` says where each row of the parts goes. There is at least one.
     pub(crate) fn new(parts: &'a [Part], column: usize, places: &[u32]) -> Self {
         let arranger = Arranger { parts, column, places };
-        let values = match Slice::of(&parts[0].columns[column]) {
+        let values = match Slice::of(coded(&parts[0].columns[column]).1) {
             Slice::Bits(_) => {
                 let is_set = |values: Slice<'_>, row| matches!(values, Slice::Bits(bits) if bits.value(row));
                 let offsets =
@@ -125,6 +138,17 @@ impl<'a> Arranger<'a, '_> {
         self.parts.iter().map(move |part| &part.columns[self.column])
     }
 
+    /// Each part's array, with its rows and their places.
+    #[inline(always)]
+    fn rows(self) -> impl Iterator<Item = (&'a ArrayRef, impl Iterator<Item = (usize, usize)>)> {
+        let mut places = self.places;
+        self.parts.iter().map(move |part| {
+            let places = places.split_off(..part.rows.len()).expect("every row has a place");
+            let rows = part.rows.iter().zip(places).map(|(&row, &place)| (row as usize, place as usize));
+            (&part.columns[self.column], rows)
+        })
+    }
+
     /// Reads every row from a view of its part's array, and gives up at the first that has no value.
     #[inline(always)]
     fn attempt<V: Copy, T: Copy + Default>(
@@ -132,11 +156,11 @@ impl<'a> Arranger<'a, '_> {
         view: impl Fn(usize, &'a ArrayRef) -> V,
         mut read: impl FnMut(V, usize) -> Option<T>,
     ) -> Option<Vec<T>> {
-        let (mut arranged, mut places) = (vec![T::default(); self.places.len()], self.places);
-        for (number, part) in self.parts.iter().enumerate() {
-            let values = view(number, &part.columns[self.column]);
-            for (&row, &place) in part.rows.iter().zip(places.split_off(..part.rows.len())?) {
-                arranged[place as usize] = read(values, row as usize)?;
+        let mut arranged = vec![T::default(); self.places.len()];
+        for (number, (array, rows)) in self.rows().enumerate() {
+            let values = view(number, array);
+            for (row, place) in rows {
+                arranged[place] = read(values, row)?;
             }
         }
         Some(arranged)
@@ -148,7 +172,7 @@ impl<'a> Arranger<'a, '_> {
         view: impl Fn(usize, &'a ArrayRef) -> V,
         read: impl Fn(V, usize) -> T,
     ) -> Vec<T> {
-        self.attempt(view, |values, row| Some(read(values, row))).expect("every row has a place")
+        self.attempt(view, |values, row| Some(read(values, row))).expect("it never gives up")
     }
 
     #[inline(never)]
@@ -168,19 +192,33 @@ impl<'a> Arranger<'a, '_> {
     #[inline(never)]
     fn words(self) -> Option<Arranged<'a>> {
         let (mut dictionary, mut words) = (Dictionary::default(), Vec::new());
-        dictionary.reset(self.places.len().min(1024));
-        let code = |(offsets, data): (&[i32], &'a [u8]), row: usize| {
+        dictionary.reset(self.arrays().map(|array| array.len()).sum::<usize>().min(1024));
+        let mut code = |(offsets, data): (&[i32], &'a [u8]), row: usize| {
             let string = StringAt::new(data, offsets[row] as usize, offsets[row + 1] as usize);
             u8::try_from(dictionary.code(string, &mut words)).ok()
         };
-        let codes = self.attempt(|_, array| text(array), code)?;
+        let mut codes = vec![0; self.places.len()];
+        for (array, rows) in self.rows() {
+            let (strings, own) = (text(array), coded(array).0);
+            if own.is_empty() {
+                for (row, place) in rows {
+                    codes[place] = code(strings, row)?;
+                }
+            } else {
+                let renamed: Vec<_> =
+                    (0..strings.0.len() - 1).map(|word| code(strings, word)).collect::<Option<_>>()?;
+                rows.for_each(|(row, place)| codes[place] = renamed[usize::from(own[row])]);
+            }
+        }
         Some(Arranged::Words { codes, words })
     }
 
     fn strings(self) -> Arranged<'a> {
-        let span =
-            |(part, offsets): (u32, &[i32]), row: usize| [part, offsets[row] as u32, offsets[row + 1] as u32];
-        let spans = self.all(|part, array| (part as u32, text(array).0), span);
+        let span = |(part, codes, offsets): (u32, &[u16], &[i32]), row: usize| {
+            let word = codes.get(row).map_or(row, |&code| code.into());
+            [part, offsets[word] as u32, offsets[word + 1] as u32]
+        };
+        let spans = self.all(|part, array| (part as u32, coded(array).0, text(array).0), span);
         Arranged::Strings { data: self.arrays().map(|array| text(array).1).collect(), spans }
     }
 }

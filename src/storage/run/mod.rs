@@ -18,7 +18,7 @@ pub use writer::{Gathered, encode_run};
 pub(crate) use writer::{RunWriter, inline_run};
 
 use crate::{
-    FileError, Place, Reservation, Volume,
+    FileError, Reservation, Volume,
     cache::Block,
     dead::Dead,
     disk::{IoBuffer, SECTOR},
@@ -171,9 +171,10 @@ impl LiveRun {
         self.run.rows - self.dead.count()
     }
 
-    /// False if the row was deleted already.
-    pub fn delete(&mut self, place: Place) -> bool {
-        self.dead.insert(place.page, place.row.into())
+    /// Deletes some rows of one page.
+    pub fn delete_rows(&mut self, page: u32, rows: impl Iterator<Item = u16>) {
+        let mut insert = self.dead.inserter(page);
+        rows.for_each(|row| _ = insert(row.into()));
     }
 
     /// Its file, as errors name it.

@@ -59,7 +59,7 @@ impl Workspace {
                     [0, 1].map(|slot| run.loaded(run.chunk_index(page, slot)).expect("it is inline"));
                 let mut rows = hashes.packed().equal_range(hashes.rows(), id.hash().0);
                 let row = rows.find(|&row| uniquenesses.packed().get(row) as u32 == id.uniqueness());
-                row.inspect(|&row| _ = self.gone.entry(run.id).or_default().insert(page as u32, row));
+                row.inspect(|&row| self.gone.entry(run.id).or_default().insert(page as u32, row));
             }
         }
     }
@@ -150,20 +150,34 @@ impl Draft {
 
     /// Deletes a row that was just found. False if it had deleted it before.
     pub fn delete(&self, id: RowId, place: Option<Place>) -> bool {
+        if let Some(place) = place {
+            return self.delete_in_page(place, [(id, place.row)].into_iter()) == 1;
+        }
         let workspace = &mut *self.workspace.borrow_mut();
-        let new = match place {
-            None if workspace.own.tail.remove(id) => return true,
-            None => workspace.gone_from_tail.insert(id),
-            Some(place) => match workspace.own.run_mut(place.run) {
-                Some(own) => return own.delete(place),
-                None => workspace.gone.entry(place.run).or_default().insert(place.page, place.row.into()),
-            },
-        };
+        if workspace.own.tail.remove(id) {
+            return true;
+        }
+        let new = workspace.gone_from_tail.insert(id);
         if new {
             workspace.deleted.push(id.0);
         }
         self.follow(workspace);
         new
+    }
+
+    /// Deletes rows that were just found in the page of `place`, and counts those that it had not before.
+    pub fn delete_in_page(&self, place: Place, rows: impl Iterator<Item = (RowId, u16)>) -> u64 {
+        let workspace = &mut *self.workspace.borrow_mut();
+        if let Some(own) = workspace.own.run_mut(place.run) {
+            let before = own.live_rows();
+            own.delete_rows(place.page, rows.map(|(_, row)| row));
+            return before - own.live_rows();
+        }
+        self.follow(workspace);
+        let Workspace { gone, deleted, .. } = workspace;
+        let (mut insert, before) = (gone.entry(place.run).or_default().inserter(place.page), deleted.len());
+        rows.filter(|&(_, row)| insert(row.into())).for_each(|(id, _)| deleted.push(id.0));
+        (deleted.len() - before) as u64
     }
 
     /// From now on merges tell it where the rows that it deleted have gone.
@@ -242,15 +256,19 @@ impl Draft {
             while let Some(page) = scan.next_page().await? {
                 let first = wanted.partition_point(|&id| id < page.entry.first);
                 let within = &wanted[first..wanted.partition_point(|&id| id <= page.entry.last)];
-                let mut next = 0;
-                let (rows, ids) = page.rows_among(within);
-                for (row, id) in rows.into_iter().zip(ids) {
+                let (mut next, (rows, ids)) = (0, page.rows_among(within));
+                let is_wanted = |&(id, _): &(RowId, u16)| {
                     next += within[next..].iter().take_while(|&&other| other < id.0).count();
-                    if within.get(next) == Some(&id.0) {
-                        count += u64::from(self.delete(id, Some(page.place(row as usize))));
+                    let is_wanted = within.get(next) == Some(&id.0);
+                    if is_wanted {
                         left.resize(wanted.len(), true);
                         left[first + next] = false;
                     }
+                    is_wanted
+                };
+                let mut found = ids.zip(rows.into_iter().map(|row| row as u16)).filter(is_wanted).peekable();
+                if found.peek().is_some() {
+                    count += self.delete_in_page(page.place(0), found);
                 }
                 yield_if_needed().await;
             }

@@ -11,8 +11,8 @@ use futures::future::try_join_all;
 
 use super::partitions::{Span, WAYS};
 use crate::{
-    FileError, Gathered, LiveRun, Page, Part, Scan, ScanSpec, Selection, View, Volume, dead::Dead, order,
-    run::RunWriter,
+    BLOCK, FileError, Gathered, LiveRun, Page, Part, Scan, ScanSpec, Selection, View, Volume, dead::Dead,
+    order, run::RunWriter,
 };
 
 const WINDOW_ROWS: u64 = 64 << 10;
@@ -77,15 +77,17 @@ struct Cursor {
 struct Window {
     parts: Vec<Part>,
     ids: Vec<u64>,
-    /// Each row's input, and its number there.
-    origins: Vec<(u32, u32)>,
+    /// Each part's input, and the number there of the first row of its arrays.
+    origins: Vec<(usize, u32)>,
 }
 
 /// The last Row ID of each window. Windows end where pages do, so the directories are enough to tell.
 fn window_ends(runs: &[LiveRun]) -> Vec<u64> {
     let (rows, bytes) =
         runs.iter().fold((0, 0), |(rows, bytes), live| (rows + live.run.rows, bytes + live.run.bytes()));
-    let window_rows = WINDOW_ROWS.min(WINDOW_BYTES * rows / bytes.max(1)).max(1);
+    // Each input should give a window a block of rows, which is the least that is unpacked.
+    let window_rows =
+        WINDOW_ROWS.max((runs.len() * BLOCK) as u64).min(WINDOW_BYTES * rows / bytes.max(1)).max(1);
     // Pages that all end near one Row ID would make one huge window, so count each in even steps.
     let steps = (runs.len() as u64 / 2).max(1);
     let mut marks: Vec<_> = (runs.iter().flat_map(|live| &live.run.directory.pages))
@@ -139,7 +141,7 @@ pub(crate) async fn merge(
                     break;
                 }
                 let decode = |(index, data_type)| {
-                    page.column(index).to_arrow(data_type, Selection::Range(rows.clone()))
+                    page.column(index).to_part(data_type, Selection::Range(rows.clone()))
                 };
                 let columns: Vec<_> = types.iter().enumerate().map(decode).collect();
                 let mut kept = vec![Vec::new(); windows.len()];
@@ -153,7 +155,7 @@ pub(crate) async fn merge(
                 let first = inputs[number].starts[page.first.page as usize] + rows.start as u32;
                 for (window, rows) in windows.iter_mut().zip(kept).filter(|(_, rows)| !rows.is_empty()) {
                     window.ids.extend(rows.iter().map(|&row| ids[row as usize]));
-                    window.origins.extend(rows.iter().map(|&row| (number as u32, first + row)));
+                    window.origins.push((number, first));
                     window.parts.push(Part { columns: columns.clone(), rows });
                 }
                 cursor.row = rows.end;
@@ -162,10 +164,15 @@ pub(crate) async fn merge(
         }
         for ((writer, next), Window { parts, ids, origins }) in writers.iter_mut().zip(windows) {
             let (ids, order) = order::by_row_id(&ids);
+            yield_if_needed().await;
+            let mut places = vec![0; order.len()];
             for &row in &order {
-                let (input, number) = origins[row as usize];
-                inputs[input as usize].moved_to[number as usize] =
-                    std::mem::replace(next, next.wrapping_add(1));
+                places[row as usize] = std::mem::replace(next, next.wrapping_add(1));
+            }
+            let mut places = places.into_iter();
+            for (part, (input, first)) in parts.iter().zip(origins) {
+                let moved_to = &mut inputs[input].moved_to[first as usize..];
+                part.rows.iter().zip(&mut places).for_each(|(&row, place)| moved_to[row as usize] = place);
             }
             writer.append(Gathered { parts: &parts, order: &order, ids: &ids }).await?;
         }

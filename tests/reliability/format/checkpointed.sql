@@ -34,6 +34,8 @@ CREATE TABLE shop.heap (n INTEGER) NO PRIMARY INDEX;
 INSERT INTO shop.heap VALUES (1), (1), (2);
 CREATE SET TABLE shop.codes (id INTEGER GENERATED ALWAYS AS IDENTITY, code VARCHAR(5)) PRIMARY INDEX (id) UNIQUE INDEX (code);
 INSERT INTO shop.codes (code) VALUES ('A'), ('B');
+CREATE TABLE shop.many (k INTEGER, kept BOOLEAN) PRIMARY INDEX (k);
+INSERT INTO shop.many SELECT 0, n <= 3 FROM generate_series(1, 65600) AS g (n);
 CREATE TABLE shop.dropped (n INTEGER);
 COMMENT ON TABLE shop.codes IS 'short names';
 CREATE USER clerk PASSWORD 'test-password';

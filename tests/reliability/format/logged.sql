@@ -7,6 +7,8 @@ ALTER TABLE shop.every_type DROP COLUMN gone;
 DELETE FROM shop.long WHERE n = 301;
 DELETE FROM shop.days WHERE opened BETWEEN DATE '2024-01-01' AND DATE '2024-01-31';
 DELETE FROM shop.heap;
+-- So many that their Row IDs are logged as a run.
+DELETE FROM shop.many WHERE NOT kept;
 INSERT INTO shop.heap SELECT id FROM shop.every_type;
 DROP TABLE shop.dropped;
 CREATE VIEW shop.recent AS SELECT n FROM shop.days WHERE opened > DATE '2024-06-01';

@@ -14,7 +14,6 @@ use crate::query::Relation;
 use crate::scope::Scope;
 pub(crate) use functions::function;
 pub(super) use tables::TABLES;
-pub(crate) use types::array_oid;
 
 pub(crate) const PG_CATALOG: &str = "pg_catalog";
 pub(super) const INFORMATION_SCHEMA: &str = "information_schema";

@@ -123,8 +123,8 @@ pub(in crate::dictionary) const TABLES: &[Virtual] = &[
             let rows = |known: types::Described| {
                 let WireType { oid, name, size, .. } = known.base;
                 [
-                    row![oid, name, size, known.category, 0, known.array],
-                    row![known.array, format!("_{name}"), -1, "A", oid, 0],
+                    row![oid, name, size, known.category, 0, known.base.array_oid],
+                    row![known.base.array_oid, format!("_{name}"), -1, "A", oid, 0],
                 ]
             };
             Ok(types::all().flat_map(rows).collect())

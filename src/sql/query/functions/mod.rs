@@ -34,6 +34,9 @@ use super::error::Result;
 /// Takes arrays of one length, and that length.
 type Kernel = dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync;
 
+/// Takes the first of two arguments, and the second's value.
+type Rewrite = dyn Fn(Expr, &ArrayRef) -> Result<Expr> + Send + Sync;
+
 /// A scalar function whose argument types the binder has already settled.
 pub(super) struct Native {
     name: &'static str,
@@ -45,6 +48,8 @@ pub(super) struct Native {
     makes_nulls: bool,
     signature: Signature,
     kernel: Box<Kernel>,
+    /// What to run instead, if the second argument is the same for all rows.
+    pub rewrite: Option<Box<Rewrite>>,
 }
 
 impl Native {
@@ -63,6 +68,7 @@ impl Native {
             makes_nulls: true,
             signature,
             kernel: Box::new(kernel),
+            rewrite: None,
         }
     }
 
@@ -90,6 +96,13 @@ impl Native {
 
     pub fn with_detail(self, detail: impl ToString) -> Self {
         Self { detail: detail.to_string(), ..self }
+    }
+
+    pub fn with_rewrite(
+        self,
+        rewrite: impl Fn(Expr, &ArrayRef) -> Result<Expr> + Send + Sync + 'static,
+    ) -> Self {
+        Self { rewrite: Some(Box::new(rewrite)), ..self }
     }
 
     pub fn taking_nulls(self) -> Self {

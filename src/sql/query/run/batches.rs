@@ -75,8 +75,9 @@ pub fn generate<F: Future<Output = Result<()>> + 'static>(work: impl FnOnce(Out)
 
 /// The bytes of the batch's own rows, even where it is a slice of something larger.
 pub fn bytes_of(batch: &RecordBatch) -> usize {
-    let bytes = batch.columns().iter().map(|column| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
+    let bytes = batch.columns().iter().map(|column| match column.data_type().primitive_width() {
+        Some(width) => width * column.len(),
+        None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size()),
     });
     bytes.sum()
 }

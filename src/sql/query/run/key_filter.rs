@@ -58,6 +58,10 @@ pub struct KeyFilter {
 }
 
 impl KeyFilter {
+    pub(super) fn if_useful(keys: &[i64], link: KeyLink) -> Option<Self> {
+        Some(Self::new(keys, link.distinct)).filter(|filter| filter.share <= LARGEST_USEFUL_SHARE)
+    }
+
     fn new(keys: &[i64], domain: usize) -> Self {
         let (least, greatest) =
             (keys.iter().copied().min().unwrap_or(0), keys.iter().copied().max().unwrap_or(0));
@@ -139,8 +143,8 @@ pub(super) async fn send(senders: Vec<Sender<RecordBatch>>, keys: &ArrayRef) -> 
     Ok(())
 }
 
-/// Gives no filter if it would do little, or if a join sends no keys because they did not fit in memory.
-pub(super) async fn receive(receivers: Vec<Receiver<RecordBatch>>, link: KeyLink) -> Option<KeyFilter> {
+/// Gives none if they are too many, or if a join sends none because they did not fit in memory.
+pub(super) async fn receive(receivers: Vec<Receiver<RecordBatch>>, link: KeyLink) -> Option<Vec<i64>> {
     let mut keys = Vec::new();
     for mut receiver in receivers {
         let array = receiver.next().await?.column(0).clone();
@@ -155,7 +159,7 @@ pub(super) async fn receive(receivers: Vec<Receiver<RecordBatch>>, link: KeyLink
                 .map(|(_, key)| key),
         );
     }
-    Some(KeyFilter::new(&keys, link.distinct)).filter(|filter| filter.share <= LARGEST_USEFUL_SHARE)
+    Some(keys)
 }
 
 #[derive(Debug)]

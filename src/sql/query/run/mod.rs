@@ -11,6 +11,7 @@ mod hash_table;
 mod hold;
 mod join;
 mod key_filter;
+mod listed_keys;
 mod memory;
 mod operators;
 mod order;
@@ -305,6 +306,13 @@ impl Pass {
 
     /// The rows that `step` gives on this AMP.
     fn open(self: &Arc<Self>, step: &Step) -> Result<Batches> {
+        // Only the exchange under these steps has any work here.
+        if let ([input], false) = (&step.inputs[..], self.holds(step))
+            && input.place == Place::Home
+            && self.run.measurements.is_none()
+        {
+            return self.open(input);
+        }
         let (mut batches, pass, number) = (self.operator(step)?, self.clone(), step.number);
         Ok(generate(|out| async move {
             while let Some(batch) = batches.try_next().await? {

@@ -13,17 +13,22 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBox
 use super::{
     Batches, Pass,
     batches::{BATCH_ROWS, relabel},
-    generate, key_filter, slices,
+    generate,
+    key_filter::{self, KeyFilter},
+    listed_keys, slices,
 };
 use crate::{
     query::{
-        compile::{Bindings, batch_of, sort_options},
+        compile::{Bindings, batch_of, compile_bound, sort_options},
         error::{Failure, Result, fail},
         logical::Origin,
         steps::{Place, Scan, Step},
     },
     scan,
 };
+
+/// More of a join's keys than this would leave out few pages of any table.
+const MOST_LISTED_KEYS: usize = 8192;
 
 pub fn hash_of(key: &[Expr], bindings: &Bindings) -> Result<RowHash> {
     let values = key.iter().map(|value| bindings.constant(value)).collect::<Result<Vec<_>>>()?;
@@ -52,13 +57,15 @@ impl Pass {
         let bindings = &self.run.bindings;
         // If the key cannot be computed, the filter fails too, as soon as there is a row.
         let hash = scan.key.as_ref().and_then(|key| hash_of(key, bindings).ok());
+        let filters = scan.filters.iter().map(|test| bindings.bind(test)).collect::<Result<Vec<_>>>()?;
         let mut request = scan::Request {
             snapshot: self.run.snapshot.clone(),
             table: scan.table.clone(),
             interrupt: self.stop.clone(),
             columns: scan.columns.clone(),
             schema: scan.schema.inner().clone(),
-            filters: bindings.compile_all(&scan.filters, &scan.schema)?,
+            filters: filters.iter().map(|test| compile_bound(test, &scan.schema)).collect::<Result<_>>()?,
+            listed: listed_keys::hashes(&scan.table, &filters).map(Arc::from),
             hashes: hash.map_or(0..=u32::MAX, |hash| hash.0..=hash.0),
         };
         let expected: Vec<_> =
@@ -66,7 +73,13 @@ impl Pass {
         let request = async move {
             let mut filters = Vec::new();
             for (column, link, receivers) in expected {
-                filters.extend(key_filter::receive(receivers, link).await.map(|filter| (column, filter)));
+                let Some(keys) = key_filter::receive(receivers, link).await else { continue };
+                filters.extend(KeyFilter::if_useful(&keys, link).map(|filter| (column, filter)));
+                if keys.len() <= MOST_LISTED_KEYS && request.table.primary_index == [request.columns[column]]
+                {
+                    request.listed =
+                        Some(listed_keys::sorted_hashes(Arc::new(Int64Array::from(keys))).into());
+                }
             }
             filters.sort_by(|a, b| a.1.share.total_cmp(&b.1.share));
             request.filters.extend(

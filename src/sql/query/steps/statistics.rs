@@ -169,6 +169,7 @@ async fn read(
             schema: schema.clone(),
             filters: Vec::new(),
             hashes,
+            listed: None,
         };
         call(amp, Priority::Query, move || async move {
             let (mut batches, mut kept) = (scan::rows(request, columns, None), Vec::new());

@@ -11,7 +11,6 @@ mod like;
 mod lookup;
 mod pattern;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ampdb_rows::Result;
@@ -19,6 +18,7 @@ use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
+use foldhash::HashMap;
 
 use self::functions::Unary;
 use self::lookup::Lookup;
@@ -131,7 +131,7 @@ pub struct Program {
 
 impl Program {
     pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, nodes: Vec::new(), known: HashMap::new() }
+        Self { schema, nodes: Vec::new(), known: HashMap::default() }
     }
 
     pub fn data_type(&self, id: NodeId) -> &DataType {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use ampdb_rows::{Code, ColumnBuilder, DataType, Rounding, Row, Value, fold, text};
 use arrow::array::ArrayRef;
 use datafusion::{
+    common::ScalarValue,
     logical_expr::{Expr, Operator, lit},
     sql::sqlparser::ast,
 };
@@ -16,9 +17,9 @@ use super::{
     is_array, typed,
 };
 use crate::query::{
-    bind::{Binder, Type, Typed, types::roomy},
+    bind::{Binder, Type, Typed, exprs::parameter_position, types::roomy},
     error::{Result, fail, unsupported},
-    functions::Native,
+    functions::{Native, text::fold as fold_text},
 };
 
 fn written(value: Value, data_type: DataType) -> Option<String> {
@@ -110,11 +111,22 @@ impl Binder<'_> {
                 elements_of(values[0])?.iter().map(convert).collect::<ampdb_rows::Result<Vec<_>>>()?;
             Ok(text_row(&array_text(elements)))
         };
-        let text = self.cast(array, DataType::Text)?.expr;
+        let text = self.array_text(array, element)?;
         Ok(array_of(
             rowwise("read_array", DataType::Text, read).with_detail(element).call(vec![text]),
             element,
         ))
+    }
+
+    /// The text of what is used as an array. If that is a parameter, its client is told so.
+    fn array_text(&mut self, array: Typed, element: DataType) -> Result<Expr> {
+        if let Expr::Placeholder(parameter) = &array.expr
+            && let Ok(position) = parameter_position(&parameter.id)
+        {
+            let element = if element.is_text() { DataType::Text } else { element };
+            self.context.array_params.lock().entry(position).or_insert(element);
+        }
+        Ok(self.cast(array, DataType::Text)?.expr)
     }
 
     /// ARRAY_AGG, which `aggregate` computes as STRING_AGG of these arguments.
@@ -203,14 +215,17 @@ impl Binder<'_> {
             return unsupported("comparing with an array's elements by anything but = ANY or <> ALL");
         }
         let vague = value.kind == Type::Unknown || value.text_literal().is_some();
-        let common = match if vague && is_array(&array) { shape(&array)?.0 } else { value.kind.held_as() } {
-            whole if whole.is_integer() => DataType::BigInt,
-            other => roomy(other),
-        };
+        let element = if vague && is_array(&array) { shape(&array)?.0 } else { value.kind.held_as() };
+        let common = if element.is_integer() { DataType::BigInt } else { roomy(element) };
         let folds = value.kind == Type::Postgres(PgType::Name) || value.ignores_case();
-        let key = move |value: Value| match value {
-            Value::Bytes(_) if folds => text_row(&fold(string(value))),
-            _ => Row::from_iter([value]),
+        let trims = matches!(element, DataType::Char(_));
+        let keys_of = move |array: Value| {
+            let key = |text: Option<String>| match text {
+                Some(text) if folds => Ok(text_row(&fold(&text))),
+                Some(text) if trims => Ok(text_row(text.trim_end_matches(' '))),
+                text => parsed(text.as_deref(), common),
+            };
+            elements_of(array)?.into_iter().map(key).collect::<ampdb_rows::Result<Vec<_>>>()
         };
         let search = move |arrays: &[ArrayRef], rows| {
             let (mut found, mut known, mut keys) =
@@ -218,22 +233,32 @@ impl Binder<'_> {
             for row in 0..rows {
                 let (value, array) = (Value::at(&arrays[0], row), Value::at(&arrays[1], row));
                 if !array.is_null() && array != known {
-                    let read = |text: &Option<String>| Ok(key(parsed(text.as_deref(), common)?.get(0)));
-                    (known, keys) =
-                        (array, elements_of(array)?.iter().map(read).collect::<ampdb_rows::Result<_>>()?);
+                    (known, keys) = (array, keys_of(array)?.into_iter().collect());
                 }
                 found.push(match () {
                     _ if array.is_null() || (value.is_null() && !keys.is_empty()) => Value::Null,
-                    _ if keys.contains(&key(value)) => Value::Int(1),
+                    _ if keys.contains(&Row::from_iter([value])) => Value::Int(1),
                     _ if keys.contains(&null()) => Value::Null,
                     _ => Value::Int(0),
                 });
             }
             Ok(found.finish())
         };
+        let as_list = move |value: Expr, array: &ArrayRef| {
+            let keys = match Value::at(array, 0) {
+                Value::Null => vec![null()],
+                array => keys_of(array)?,
+            };
+            let mut column = ColumnBuilder::new(common, keys.len());
+            keys.iter().for_each(|key| column.push(key.get(0)));
+            let column = column.finish();
+            let list = (0..keys.len()).map(|row| Ok(lit(ScalarValue::try_from_array(&column, row)?)));
+            Ok(if keys.is_empty() { lit(false) } else { value.in_list(list.collect::<Result<_>>()?, false) })
+        };
         let search = Native::new("any_element", DataType::Boolean.arrow(), search).taking_nulls();
-        let operands = vec![self.cast(value, common)?.expr, self.cast(array, DataType::Text)?.expr];
-        Ok(search.with_detail(format!("{common} {folds}")).call(operands))
+        let value = self.cast(value, common)?.expr;
+        let operands = vec![if folds { fold_text(value) } else { value }, self.array_text(array, element)?];
+        Ok(search.with_rewrite(as_list).with_detail(format!("{common} {folds} {trims}")).call(operands))
     }
 
     /// CARDINALITY, ARRAY_LENGTH, ARRAY_LOWER and ARRAY_UPPER.
