@@ -37,7 +37,7 @@ pub use memory::{Memory, Reservation};
 pub use offline::Holdings;
 pub use page::{
     BLOCK, Chunk, PAGE_ROWS, Packed, Page, Part, Scaled, Selection, StringAt, Strings, Values, float_order,
-    float_ordinal, one_nan,
+    float_ordinal, one_nan, take_text,
 };
 pub use record::{DeletedRange, Edit, Shared};
 pub use recovery::Recovery;

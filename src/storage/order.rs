@@ -80,6 +80,29 @@ pub fn by_row_id(ids: &[u64]) -> (Vec<u64>, Vec<u32>) {
     (sorted, order)
 }
 
+/// Each part's rows in order, given each row's part.
+pub fn by_part(part_of_rows: &[u16], parts: usize) -> Vec<Vec<u32>> {
+    const FEW_PARTS: usize = 6;
+    if parts > FEW_PARTS {
+        let expected = part_of_rows.len() / parts;
+        let mut all: Vec<_> = (0..parts).map(|_| Vec::with_capacity(expected + expected / 8)).collect();
+        part_of_rows.iter().zip(0..).for_each(|(&part, row)| all[usize::from(part)].push(row));
+        return all;
+    }
+    // With few lists, one push would often wait for the one before. A pass for each does not.
+    let rows_of = |wanted: u16| {
+        let count = part_of_rows.iter().map(|&part| u32::from(part == wanted)).sum::<u32>() as usize;
+        let (mut rows, mut next) = (vec![0; count + 1], 0);
+        for (row, &part) in part_of_rows.iter().enumerate() {
+            rows[next] = row as u32;
+            next += usize::from(part == wanted);
+        }
+        rows.truncate(count);
+        rows
+    };
+    (0..parts as u16).map(rows_of).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};

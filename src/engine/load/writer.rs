@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ampdb_bynet::{self as bynet, Answer, Priority, yield_if_needed};
 use ampdb_rows::{BucketMap, Code, Error, Result, RowHash, Slice, hash};
-use ampdb_storage::Part;
+use ampdb_storage::{Part, order::by_part};
 use arrow::array::{ArrayRef, RecordBatch};
 
 use super::{
@@ -133,28 +133,9 @@ impl LoadWriter {
 
 /// Each AMP's rows, in order.
 fn by_owner(buckets: &BucketMap, keys: &[u64]) -> Vec<Vec<u32>> {
-    const FEW_AMPS: usize = 6;
     let owners: Vec<_> =
         keys.iter().map(|&key| buckets.amp_of(RowHash::of_fingerprint(key)) as u16).collect();
-    if buckets.amps() > FEW_AMPS {
-        let expected = keys.len() / buckets.amps();
-        let mut owned: Vec<_> =
-            (0..buckets.amps()).map(|_| Vec::with_capacity(expected + expected / 8)).collect();
-        owners.iter().zip(0..).for_each(|(&owner, row)| owned[usize::from(owner)].push(row));
-        return owned;
-    }
-    // With few lists, one push would often wait for the one before. A pass for each does not.
-    let rows_of = |amp: u16| {
-        let count = owners.iter().map(|&owner| u32::from(owner == amp)).sum::<u32>() as usize;
-        let (mut rows, mut next) = (vec![0; count + 1], 0);
-        for (row, &owner) in owners.iter().enumerate() {
-            rows[next] = row as u32;
-            next += usize::from(owner == amp);
-        }
-        rows.truncate(count);
-        rows
-    };
-    (0..buckets.amps() as u16).map(rows_of).collect()
+    by_part(&owners, buckets.amps())
 }
 
 /// Of the values alone, since the buffers may hold much more than this batch.

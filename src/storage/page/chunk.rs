@@ -7,7 +7,7 @@ use std::{
 
 use ampdb_rows::Value;
 use arrow::{
-    array::{ArrayRef, BinaryArray},
+    array::{ArrayRef, BinaryArray, StringArray},
     buffer::{Buffer, OffsetBuffer},
 };
 use rkyv::{Archive, Serialize, rancor, vec::ArchivedVec};
@@ -86,6 +86,10 @@ pub struct Strings<'a> {
 }
 
 impl<'a> Strings<'a> {
+    pub(super) fn of(array: &'a StringArray) -> Self {
+        Self { offsets: bytemuck::cast_slice(array.value_offsets()), bytes: array.value_data() }
+    }
+
     /// One more than there are strings.
     pub fn offsets(&self) -> &'a [u32] {
         self.offsets

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayData, ArrayRef, BinaryArray, BooleanArray, DictionaryArray, Float64Array, StringArray,
+        Array, ArrayData, ArrayRef, BinaryArray, BooleanArray, DictionaryArray, Float64Array, StringArray,
         UInt16Array, make_array,
     },
     buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer},
@@ -12,7 +12,10 @@ use arrow::{
 };
 use multiversion::multiversion;
 
-use super::{BLOCK, Chunk, Packed, Scaled, Strings, Values, text::concatenate};
+use super::{
+    BLOCK, Chunk, Packed, Scaled, Strings, Values,
+    text::{SHORT, concatenate},
+};
 use crate::dead::is_set;
 
 #[derive(Clone, Debug)]
@@ -175,6 +178,22 @@ impl Strings<'_> {
     }
 }
 
+/// Some rows of an array, in any order: as Arrow's `take`, but quicker for short text. `None` if they would not
+/// fit one array.
+pub fn take_text(array: &StringArray, rows: &[u32]) -> Option<StringArray> {
+    let (strings, most) = (Strings::of(array), i32::MAX as usize);
+    let lengths = rows.iter().map(|&row| strings.get(row as usize).len());
+    if strings.bytes().len() * rows.len() > most && lengths.sum::<usize>() > most {
+        return None;
+    }
+    let is_valid =
+        |nulls: &NullBuffer| BooleanBuffer::collect_bool(rows.len(), |at| nulls.is_valid(rows[at] as usize));
+    let ((offsets, bytes), nulls) =
+        (copy_strings(strings, Selection::Rows(rows)), array.nulls().map(is_valid));
+    // SAFETY: each string is a whole copy of one that is UTF-8, and `nulls` has a bit for each.
+    Some(unsafe { StringArray::new_unchecked(offsets, bytes, nulls.map(NullBuffer::new)) })
+}
+
 fn copy_strings(strings: Strings<'_>, selection: Selection<'_>) -> (OffsetBuffer<i32>, Buffer) {
     match selection {
         Selection::Range(range) => {
@@ -184,7 +203,11 @@ fn copy_strings(strings: Strings<'_>, selection: Selection<'_>) -> (OffsetBuffer
             (OffsetBuffer::new(offsets.iter().map(|offset| (offset - offsets[0]) as i32).collect()), bytes)
         }
         Selection::Rows(rows) => {
-            let (mut offsets, mut bytes) = (Vec::with_capacity(rows.len() + 1), Vec::new());
+            // A few words would otherwise all be too near the end to be copied as short ones.
+            let padded =
+                (strings.bytes().len() <= rows.len()).then(|| [strings.bytes(), &[0; SHORT]].concat());
+            let strings = padded.as_ref().map_or(strings, |padded| strings.with_bytes(padded));
+            let (mut offsets, mut bytes) = Default::default();
             concatenate(rows.iter().map(|&row| strings.at(row as usize)), &mut offsets, &mut bytes);
             (OffsetBuffer::new(Buffer::from_vec(offsets).into()), Buffer::from_vec(bytes))
         }
@@ -210,7 +233,10 @@ fn string_array(
 #[cfg(test)]
 mod tests {
     use ampdb_rows::{ColumnBuilder, DataType as T, Value};
-    use arrow::{array::UInt32Array, compute::take};
+    use arrow::{
+        array::{AsArray, UInt32Array},
+        compute::take,
+    };
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
@@ -278,6 +304,9 @@ mod tests {
             let some: Vec<u32> =
                 (0..rows as u32).filter(|_| random.random_bool([0.01, 0.5][round % 2])).collect();
             let picked = chunk.to_arrow(array.data_type(), Selection::Rows(&some));
+            if let Some(text) = array.as_string_opt() {
+                assert_eq!(&take_text(text, &some).unwrap(), picked.as_string());
+            }
             assert_eq!(&picked, &take(&array, &UInt32Array::from(some), None).unwrap());
         }
     }

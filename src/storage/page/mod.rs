@@ -15,7 +15,7 @@ use std::ops::Range;
 use ampdb_rows::{RowHash, RowId};
 pub(crate) use chunk::WeakChunk;
 pub use chunk::{Chunk, Strings, Values};
-pub use decode::Selection;
+pub use decode::{Selection, take_text};
 pub(crate) use encode::Encoder;
 pub use floats::{Scaled, float_order, float_ordinal, one_nan};
 pub use packed::{BLOCK, Packed};

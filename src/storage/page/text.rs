@@ -10,7 +10,7 @@ use crate::dead::is_set;
 /// Strings up to this long are compared as one number.
 const HEAD: usize = size_of::<u128>();
 /// Strings up to this long are copied without a call.
-const SHORT: usize = 32;
+pub(super) const SHORT: usize = 32;
 /// How many rows it takes to see that nearly all values are distinct.
 const SAMPLE: usize = 256;
 /// A dictionary up to this size is sorted, so that pages with the same words have the same codes and a
@@ -53,30 +53,33 @@ impl<'a> StringAt<'a> {
     }
 }
 
-/// Puts strings one after another. `offsets` gets one entry more than there are strings.
+/// Puts strings one after another into empty vectors. `offsets` gets one entry more than there are strings.
 #[inline(always)]
 pub(super) fn concatenate<'a>(
-    strings: impl Iterator<Item = StringAt<'a>> + Clone,
+    strings: impl ExactSizeIterator<Item = StringAt<'a>> + Clone,
     offsets: &mut Vec<u32>,
     bytes: &mut Vec<u8>,
 ) {
+    /// Apart, or the compiler would make the short copy a call too.
+    #[inline(never)]
+    fn copy_long(to: &mut [u8], from: &[u8]) {
+        to[..from.len()].copy_from_slice(from);
+    }
+    offsets.resize(strings.len() + 1, 0);
     let mut total = 0;
-    offsets.push(0);
-    offsets.extend(strings.clone().map(|string| {
+    for (end, string) in offsets[1..].iter_mut().zip(strings.clone()) {
         total += string.length;
-        total as u32
-    }));
-    bytes.reserve(total + SHORT);
-    for string in strings {
+        *end = total as u32;
+    }
+    bytes.resize(total + SHORT, 0);
+    let room = &mut bytes[..];
+    for (&start, string) in offsets.iter().zip(strings) {
         match string.onward.first_chunk::<SHORT>() {
-            Some(short) if string.length <= SHORT => {
-                let end = bytes.len() + string.length;
-                bytes.extend_from_slice(short);
-                bytes.truncate(end);
-            }
-            _ => bytes.extend_from_slice(string.bytes()),
+            Some(short) if string.length <= SHORT => room[start as usize..][..SHORT].copy_from_slice(short),
+            _ => copy_long(&mut room[start as usize..], string.bytes()),
         }
     }
+    bytes.truncate(total);
 }
 
 /// Gives strings codes. It keeps its tables from one chunk to the next.

@@ -3,9 +3,10 @@
 use std::{cell::Cell, fmt, rc::Rc, sync::Arc, task::Poll};
 
 use ampdb_bynet::OnNode;
+use ampdb_storage::{order::by_part, take_text};
 use arrow::{
-    array::{Array, RecordBatch, UInt32Array},
-    compute::{concat_batches, take_arrays},
+    array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array},
+    compute::{self, concat_batches},
     datatypes::SchemaRef,
 };
 use datafusion::{
@@ -94,9 +95,18 @@ pub fn in_pieces(batch: RecordBatch) -> Batches {
     futures::stream::iter(pieces).boxed_local()
 }
 
+/// Some rows of an array. `rows` has no NULL.
+pub fn take(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
+    match array.as_string_opt().and_then(|text| take_text(text, rows.values())) {
+        Some(text) => Ok(Arc::new(text)),
+        None => Ok(compute::take(array, rows, None)?),
+    }
+}
+
 pub fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
     let rows = UInt32Array::from(rows);
-    batch_of(batch.schema_ref(), take_arrays(batch.columns(), &rows, None)?, rows.len())
+    let columns = batch.columns().iter().map(|column| take(column, &rows));
+    batch_of(batch.schema_ref(), columns.collect::<Result<_>>()?, rows.len())
 }
 
 /// Splits a batch by the part that each row goes to.
@@ -105,9 +115,8 @@ pub fn split(
     parts: usize,
     part_of_rows: impl Iterator<Item = usize>,
 ) -> Result<Vec<RecordBatch>> {
-    let mut rows: Vec<_> = (0..parts).map(|_| Vec::with_capacity(batch.num_rows() / parts * 9 / 8)).collect();
-    part_of_rows.enumerate().for_each(|(row, part)| rows[part].push(row as u32));
-    rows.into_iter().map(|rows| take_rows(batch, rows)).collect()
+    let part_of_rows: Vec<_> = part_of_rows.map(|part| part as u16).collect();
+    by_part(&part_of_rows, parts).into_iter().map(|rows| take_rows(batch, rows)).collect()
 }
 
 /// Puts small batches together.

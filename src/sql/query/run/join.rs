@@ -9,7 +9,7 @@ use ampdb_bynet::{Sender, yield_if_needed};
 use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array},
     buffer::BooleanBuffer,
-    compute::{filter, kernels::cmp::not_distinct, take},
+    compute::{filter, kernels::cmp::not_distinct},
     datatypes::{DataType as Arrow, Field, Schema, SchemaRef, UInt32Type},
 };
 use datafusion::{
@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     Batches, Pass,
-    batches::{BATCH_ROWS, Out, coalesce},
+    batches::{BATCH_ROWS, Out, coalesce, take},
     generate,
     hash_table::{HashTable, Keys, ROW_BYTES},
     hold::{fill, unite},
@@ -94,8 +94,7 @@ impl Pass {
             .map(|&(side, at)| sides[side].schema.qualified_field(at))
             .map(|(table, field)| (table.cloned(), field.clone()));
         let position = (None, Arc::new(Field::new("position", Arrow::UInt32, false)));
-        let tested_schema =
-            DFSchema::new_with_metadata(fields.chain([position]).collect(), Default::default())?;
+        let tested_schema = DFSchema::new_with_metadata(fields.chain([position]).collect(), Default::default())?;
         let residual = (
             bindings.compile_all(&join.residual, &tested_schema)?,
             tested,
@@ -270,9 +269,9 @@ impl Joiner {
                 let whole = rows.len() == batch.num_rows() && rows.iter().copied().eq(0..rows.len() as u32);
                 let column = |&(side, at): &(usize, usize)| match side {
                     STREAMED if whole => Ok(batch.column(at).clone()),
-                    _ => take([&table.rows, batch][side].column(at), &pairs[side], None),
+                    _ => take([&table.rows, batch][side].column(at), &pairs[side]),
                 };
-                let columns = self.outputs.iter().flatten().map(column).collect::<Result<_, _>>()?;
+                let columns = self.outputs.iter().flatten().map(column).collect::<Result<_>>()?;
                 self.out.emit(batch_of(&self.schema, columns, pairs[HELD].len())?).await;
             }
             yield_if_needed().await;
@@ -288,8 +287,7 @@ impl Joiner {
         sides: [&RecordBatch; 2],
     ) -> Result<[UInt32Array; 2]> {
         for key in (0..self.nulls_match.len()).filter(|_| !keys[HELD].exact) {
-            let [held, streamed] =
-                [HELD, STREAMED].map(|side| take(&keys[side].arrays[key], &pairs[side], None));
+            let [held, streamed] = [HELD, STREAMED].map(|side| take(&keys[side].arrays[key], &pairs[side]));
             let equal = not_distinct(&held?, &streamed?)?;
             for rows in pairs.iter_mut().filter(|_| equal.false_count() > 0) {
                 *rows = filter(rows, &equal)?.as_primitive().clone();
@@ -302,8 +300,8 @@ impl Joiner {
         let count = pairs[HELD].len();
         let mut columns = sources
             .iter()
-            .map(|&(side, at)| take(sides[side].column(at), &pairs[side], None))
-            .collect::<Result<Vec<_>, _>>()?;
+            .map(|&(side, at)| take(sides[side].column(at), &pairs[side]))
+            .collect::<Result<Vec<_>>>()?;
         columns.push(Arc::new(UInt32Array::from_iter_values(0..count as u32)));
         let passed = passing(tests, batch_of(schema, columns, count)?)?;
         let positions = passed.column(sources.len()).as_primitive::<UInt32Type>();
