@@ -1,6 +1,6 @@
 //! Line charts as inline SVG. Colours come from the page's style, so they follow light and dark.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 const WIDTH: f64 = 400.0;
 const HEIGHT: f64 = 230.0;
@@ -75,7 +75,7 @@ impl Axis {
     }
 }
 
-pub fn chart(title: &str, x: Scale, y: Scale, lines: &[Line]) -> Markup {
+pub fn chart(title: &str, x: Scale, y: Scale, lines: &[Line]) -> Html {
     let points = || lines.iter().flat_map(|line| &line.points);
     if points().next().is_none() {
         return html! {};

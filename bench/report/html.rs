@@ -1,6 +1,6 @@
 //! The report as one HTML file with no scripts. maud escapes all text.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::chart::{Line, Scale, chart};
 use super::{Measurement, Moment, OperationResult, Run, WorkloadResult, units};
@@ -34,7 +34,7 @@ pub fn page(runs: &[(String, &Run)]) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "ampdb bench" }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("style.css"))) }
             }
             body {
                 h1 { "ampdb bench" }
@@ -49,7 +49,7 @@ pub fn page(runs: &[(String, &Run)]) -> String {
     page.into_string()
 }
 
-fn section(sides: &[Side]) -> Markup {
+fn section(sides: &[Side]) -> Html {
     let first = sides[0].result;
     html! {
         section {
@@ -83,7 +83,7 @@ fn section(sides: &[Side]) -> Markup {
     }
 }
 
-fn charts(sides: &[Side]) -> Markup {
+fn charts(sides: &[Side]) -> Html {
     let (mut percentiles, mut rates, mut rows, mut latencies) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut sweeps = Vec::new();
@@ -148,7 +148,7 @@ fn throughput(measurement: &Measurement, operation: &OperationResult) -> Vec<(f6
     (0..intervals).map(|index| (end_of(measurement, index), rate(index))).collect()
 }
 
-fn rows_per_amp(rows: &[u64]) -> Markup {
+fn rows_per_amp(rows: &[u64]) -> Html {
     let most = rows.iter().copied().fold(1, u64::max);
     html! {
         div.amps {

@@ -72,7 +72,7 @@ impl LiveTable {
     pub fn claim(&self, count: u64, limit: u64) -> Range<u64> {
         let end = |start: u64| start.saturating_add(count).min(limit).max(start);
         let (Ok(start) | Err(start)) =
-            self.rows.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |start| Some(end(start)));
+            self.rows.try_update(Ordering::Relaxed, Ordering::Relaxed, |start| Some(end(start)));
         start..end(start)
     }
 

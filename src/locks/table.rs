@@ -16,14 +16,14 @@ pub type Request = (Object, Mode);
 #[derive(Clone)]
 pub struct LockTable<W> {
     queues: HashMap<Object, Queue>,
-    held: HashMap<TxnId, SmallVec<[Object; 3]>>,
+    held: HashMap<TxnId, SmallVec<Object, 3>>,
     waiters: HashMap<TxnId, Waiter<W>>,
     tickets: u64,
 }
 
 #[derive(Clone, Default)]
 struct Queue {
-    holders: SmallVec<[(TxnId, Mode); 1]>,
+    holders: SmallVec<(TxnId, Mode), 1>,
     waiting: VecDeque<(TxnId, Mode)>,
 }
 

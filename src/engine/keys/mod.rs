@@ -64,11 +64,11 @@ pub(crate) struct Key {
 }
 
 /// Some of a row's values, in the order of `columns`.
-pub(crate) fn pick<'a>(row: &'a Row, columns: &[usize]) -> SmallVec<[Value<'a>; 4]> {
+pub(crate) fn pick<'a>(row: &'a Row, columns: &[usize]) -> SmallVec<Value<'a>, 4> {
     if let [only] = columns {
-        return SmallVec::from_slice(&[row.get(*only)]);
+        return SmallVec::inline([row.get(*only)]);
     }
-    let values: SmallVec<[_; 16]> =
+    let values: SmallVec<_, 16> =
         row.values().take(columns.iter().max().map_or(0, |last| last + 1)).collect();
     columns.iter().map(|&position| values[position]).collect()
 }

@@ -33,7 +33,7 @@ struct Candidate {
 }
 
 /// For a key's number and fingerprint, the candidates that have it.
-type Holders = Map<(usize, u64), SmallVec<[usize; 2]>>;
+type Holders = Map<(usize, u64), SmallVec<usize, 2>>;
 
 struct Settling<'a> {
     load: &'a Load,
@@ -216,11 +216,11 @@ impl Settling<'_> {
     fn judge(&mut self, group: &[Sighting], holders: &mut Holders) -> Result<()> {
         let candidate =
             |&seen| Candidate { seen, row: self.sightings.row(seen), alive: true, rewritten: false };
-        let group = &mut group.iter().map(candidate).collect::<SmallVec<[_; 2]>>()[..];
+        let group = &mut group.iter().map(candidate).collect::<SmallVec<_, 2>>()[..];
         let (table, keys, mut originals) = (self.table, &self.keys.keys, BTreeMap::new());
         holders.clear();
         for new in 0..group.len() {
-            let (mut rivals, mut marks) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
+            let (mut rivals, mut marks) = (SmallVec::<_, 2>::new(), SmallVec::<_, 2>::new());
             for (number, key) in keys.iter().enumerate() {
                 let meet = |old: usize| {
                     if group[old].alive && key.same(table, &group[old].row, &group[new].row) {
@@ -254,7 +254,7 @@ impl Settling<'_> {
                 holders.push(new);
             }
         }
-        let mut ids = SmallVec::<[RowId; 2]>::new();
+        let mut ids = SmallVec::<RowId, 2>::new();
         for (index, candidate) in group.iter_mut().enumerate() {
             let clashes = candidate.alive && table.unique && ids.contains(&candidate.seen.id);
             ids.extend((candidate.alive && table.unique).then_some(candidate.seen.id));

@@ -30,8 +30,8 @@ impl Watch<'_> {
         &self,
         answers: impl IntoIterator<Item = F>,
         failure: impl Fn(&F::Output) -> Option<Error>,
-    ) -> SmallVec<[F::Output; 2]> {
-        let mut answers: SmallVec<[_; 2]> = answers.into_iter().map(MaybeDone::Future).collect();
+    ) -> SmallVec<F::Output, 2> {
+        let mut answers: SmallVec<_, 2> = answers.into_iter().map(MaybeDone::Future).collect();
         let (mut timer, mut withdrawal) =
             (self.wait.timeout.map(|timeout| sleep(timeout).boxed_local()), None);
         let mut interrupted = self.interrupt.wait();

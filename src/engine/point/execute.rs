@@ -136,8 +136,7 @@ async fn run(amp: &Rc<Amp>, routed: &Routed, txn: TxnId) -> Result<PointResult> 
     let changed = |count| PointResult { count, rows: Vec::new() };
     match &routed.point.action {
         Action::Select { key, columns, .. } => {
-            let with_key: SmallVec<[usize; 16]> =
-                columns.iter().chain(&table.primary_index).copied().collect();
+            let with_key: SmallVec<usize, 16> = columns.iter().chain(&table.primary_index).copied().collect();
             let wanted = |row: &Row| {
                 same_values(table, &table.primary_index, row.values().skip(columns.len()), key.values())
             };
@@ -167,7 +166,7 @@ async fn find(
     hash: RowHash,
     columns: Option<&[usize]>,
     wanted: &dyn Fn(&Row) -> bool,
-) -> Result<SmallVec<[Found; 1]>> {
+) -> Result<SmallVec<Found, 1>> {
     let lookup = Lookup { table, hash, columns, wanted, most: if table.unique { 1 } else { MOST_ROWS + 1 } };
     let found = amp.store.table(table.id).find(amp.existing_draft(txn, table.id).as_ref(), &lookup).await?;
     if found.len() > MOST_ROWS {
@@ -190,7 +189,7 @@ async fn change(
     let index = &table.primary_index;
     let wanted = |row: &Row| same_values(table, index, crate::keys::pick(row, index), key.values());
     let found = find(amp, txn, table, hash, None, &wanted).await?;
-    let (writer, mut replacements, mut count) = (Writer::new(amp, txn, table), SmallVec::<[_; 1]>::new(), 0);
+    let (writer, mut replacements, mut count) = (Writer::new(amp, txn, table), SmallVec::<_, 1>::new(), 0);
     for old in found {
         match rewrite(&old.row)? {
             Verdict::Keep => continue,

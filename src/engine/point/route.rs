@@ -37,7 +37,7 @@ impl Transaction {
             Box::pin(self.lock_objects(tables, wait)).await.map_err(failed)?;
         }
         let (points, first) = (self.route(points), self.holds_nothing());
-        let mut amps: SmallVec<[usize; 4]> = points.iter().map(|point| point.amp).collect();
+        let mut amps: SmallVec<usize, 4> = points.iter().map(|point| point.amp).collect();
         amps.sort_unstable();
         amps.dedup();
         let alone = first && amps.len() == 1;
@@ -113,7 +113,7 @@ impl Transaction {
         errand: Errand,
         wait: Wait,
     ) -> Result<Vec<PointResult>, PointError> {
-        let sites: SmallVec<[_; 4]> = amps.iter().map(|&amp| (Site::Amp(amp), false)).collect();
+        let sites: SmallVec<_, 4> = amps.iter().map(|&amp| (Site::Amp(amp), false)).collect();
         sites.iter().for_each(|&(site, _)| self.touch(site));
         let start = |amp: usize| {
             let points = points.clone();

@@ -37,7 +37,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The stored rows that share a key with `row` and, under a unique primary index, its synonyms.
-    async fn neighbours(&self, keys: &Keys, hash: RowHash, row: &Row) -> Result<SmallVec<[Found; 1]>> {
+    async fn neighbours(&self, keys: &Keys, hash: RowHash, row: &Row) -> Result<SmallVec<Found, 1>> {
         let wanted =
             |stored: &Row| self.table.unique || keys.keys.iter().any(|key| key.same(self.table, stored, row));
         let lookup = Lookup { table: self.table, hash, columns: None, wanted: &wanted, most: usize::MAX };

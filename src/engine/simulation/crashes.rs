@@ -28,7 +28,7 @@ pub fn expect_cause(stop: &Stop, fault: Fault) {
 fn live_once(machine: &mut Machine, fault: Fault) -> Result<(), Stop> {
     let in_recovery = machine.random.random_bool(0.2);
     let after = machine.random.random_range(0..if in_recovery { 25 * machine.amps as u64 } else { 250 });
-    machine.disk.plan(Some((after, fault)).filter(|_| in_recovery));
+    machine.disk.plan(in_recovery.then_some((after, fault)));
     machine.start()?;
     machine.disk.plan(Some((after, fault)));
     let failures = machine.work(8)?;

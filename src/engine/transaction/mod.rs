@@ -29,8 +29,8 @@ pub struct Transaction {
     pub(crate) held: LockSet,
     pub(crate) row_locks: usize,
     /// Where it may have locks or work, and the AMPs where it has changed rows. Both are sorted.
-    sites: SmallVec<[Site; 4]>,
-    writers: SmallVec<[usize; 4]>,
+    sites: SmallVec<Site, 4>,
+    writers: SmallVec<usize, 4>,
     edits: Vec<Edit>,
     /// A committed catalog, and the same with the edits.
     edited: RefCell<Option<(Arc<Catalog>, Arc<Catalog>)>>,

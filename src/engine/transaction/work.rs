@@ -16,7 +16,7 @@ const RETURNABLE_IDS: usize = 4096;
 pub(crate) struct Work {
     drafts: Vec<Draft>,
     /// The key indexes that know of its rows, which therefore must not be dropped.
-    keys: SmallVec<[Rc<Keys>; 1]>,
+    keys: SmallVec<Rc<Keys>, 1>,
     numbered: Vec<(usize, RowId)>,
     savepoints: Vec<(u32, Vec<Draft>)>,
     space: LogSpace,
@@ -71,7 +71,7 @@ impl Amp {
     /// Sets aside log space for the transaction's commit as it now stands.
     pub(crate) async fn reserve_log(&self, txn: TxnId, edits: &[Edit]) -> Result<()> {
         // A transaction that was rolled back meanwhile has no work, and must not be given any.
-        let drafts: SmallVec<[Draft; 4]> = match self.works.borrow().get(&txn) {
+        let drafts: SmallVec<Draft, 4> = match self.works.borrow().get(&txn) {
             Some(work) => work.drafts.iter().cloned().collect(),
             None => SmallVec::new(),
         };

@@ -136,7 +136,7 @@ impl Decoder {
                     .with_hint("List the columns after the table's name, in the stream's order."));
             }
         }
-        Ok(ipc::convert::fb_to_schema(schema).into())
+        Ok(ipc::convert::try_fb_to_schema(schema).map_err(invalid)?.into())
     }
 }
 

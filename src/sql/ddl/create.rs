@@ -106,7 +106,7 @@ impl Planner<'_> {
         let name = design.table.name.clone();
         *design = Design::of(source)?;
         (design.table.name, design.rules.comment) = (name, None);
-        design.start_afresh(Some(source).filter(|_| create.with_data)).await?;
+        design.start_afresh(create.with_data.then_some(source)).await?;
         if create.primary_index.is_some() {
             (design.rules.keys, design.rules.partitioning) = (Vec::new(), Vec::new());
         }

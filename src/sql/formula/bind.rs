@@ -150,13 +150,7 @@ impl<'a> Binder<'a> {
                 return column(input, Some(&parts[0]), &parts[1]);
             }
             Expr::TypedString(typed) => return self.typed_literal(&typed.value.value, &typed.data_type),
-            Expr::Cast {
-                kind: CastKind::Cast | CastKind::DoubleColon,
-                expr,
-                data_type,
-                format: None,
-                array: false,
-            } => {
+            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, format: None } => {
                 let Expr::Value(literal) = &**expr else { return None };
                 return self.typed_literal(&literal.value, data_type);
             }

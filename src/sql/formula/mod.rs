@@ -15,7 +15,7 @@ use crate::query::Scalar;
 pub(crate) use bind::{Binder, Input, is_comparable, is_default};
 use node::Node;
 
-pub(crate) type Values<'a> = SmallVec<[Value<'a>; 12]>;
+pub(crate) type Values<'a> = SmallVec<Value<'a>, 12>;
 
 /// A statement's parameters and its time, which all its rows share.
 pub(crate) struct Context<'a> {

@@ -74,10 +74,10 @@ fn attributes(parser: &mut Parser, mut value: Expr, kind: CastKind) -> Hook<Expr
             (value, format) = (*expr, format.or(shown.map(format_text)));
         }
         let format = format.map(CastFormat::Value);
-        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
+        value = Expr::Cast { kind, expr: Box::new(value), data_type, format };
     } else if format.is_some() {
         let (data_type, format) = (DataType::Unspecified, format.map(CastFormat::Value));
-        value = Expr::Cast { kind, expr: Box::new(value), data_type, array: false, format };
+        value = Expr::Cast { kind, expr: Box::new(value), data_type, format };
     }
     Ok(match case_specific {
         Some(specific) => {

@@ -37,11 +37,11 @@ pub(crate) struct Slot {
 }
 
 /// One row of parameters for each repeat of a VALUES tuple, or else one in all.
-pub(crate) type Arguments = SmallVec<[Row; 1]>;
+pub(crate) type Arguments = SmallVec<Row, 1>;
 
 #[derive(Default)]
 pub(crate) struct Literals {
-    all: SmallVec<[Literal; 8]>,
+    all: SmallVec<Literal, 8>,
     /// Literals in one tuple, and tuples after the first.
     width: usize,
     repeats: usize,

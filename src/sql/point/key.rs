@@ -146,8 +146,8 @@ impl KeyValue {
     }
 
     /// The different values that a row could have.
-    pub fn evaluate(&self, context: &Context) -> Result<SmallVec<[Row; 1]>> {
-        let mut keys = SmallVec::<[Row; 1]>::new();
+    pub fn evaluate(&self, context: &Context) -> Result<SmallVec<Row, 1>> {
+        let mut keys = SmallVec::<Row, 1>::new();
         let columns = self.parts.iter().map(|(position, _)| &self.table.columns[*position]);
         'values: for number in 0..self.count() {
             let mut key = Row::new();
@@ -175,13 +175,13 @@ impl KeyValue {
         trips: &mut Trips<'_>,
         context: &Context<'_>,
         severity: Severity,
-    ) -> Result<SmallVec<[Row; 1]>> {
+    ) -> Result<SmallVec<Row, 1>> {
         let mut keys = self.evaluate(context)?;
         if let Some(subtable) = &self.subtable
             && let Some(key) = keys.pop()
         {
             let entries = trips.rows(&subtable.table, key, severity).await?;
-            keys.extend(entries.iter().map(|entry| entry.values().skip(self.parts.len()).collect()));
+            keys.extend(entries.iter().map(|entry| entry.values().skip(self.parts.len()).collect::<Row>()));
         }
         Ok(keys)
     }

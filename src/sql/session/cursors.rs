@@ -58,7 +58,8 @@ impl Cursors {
 
     /// The columns that a FETCH would give now. MOVE has none.
     pub fn columns(&self, fetch: &Fetch) -> Result<Option<&[ResultColumn]>> {
-        Ok(Some(&self.0[self.find(&fetch.cursor)?].columns[..]).filter(|_| !fetch.skips))
+        let cursor = &self.0[self.find(&fetch.cursor)?];
+        Ok((!fetch.skips).then_some(&cursor.columns))
     }
 
     pub async fn fetch(&self, fetch: &Fetch, plan: &Plan, timer: Option<Timer>) -> Result<Outcome> {

@@ -128,7 +128,7 @@ impl Loose {
             }
         }
         if line.is_none_or(|line| line.len() == SLOTS) {
-            self.overflow.get(&(hash % (1 << 24))).inspect(|more| tags.extend_from_slice(more));
+            self.overflow.get(&(hash % (1 << 24))).inspect(|more| tags.extend(*more));
         }
     }
 

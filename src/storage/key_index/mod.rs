@@ -16,7 +16,7 @@ const SEGMENTS: usize = 256;
 /// Packing fewer tags than this would save nothing.
 const LEAST_PACKED: usize = 48 << 10;
 
-pub type Tags = SmallVec<[u16; 4]>;
+pub type Tags = SmallVec<u16, 4>;
 
 #[derive(Default)]
 pub struct KeyIndex {

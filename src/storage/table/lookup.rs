@@ -29,7 +29,7 @@ pub struct Found {
 /// One pass over what is in memory. If that was not enough, it says what to read.
 struct Search<'a> {
     lookup: &'a Lookup<'a>,
-    found: SmallVec<[Found; 1]>,
+    found: SmallVec<Found, 1>,
     missing: Vec<(Rc<Run>, Vec<usize>)>,
     done: bool,
 }
@@ -41,7 +41,7 @@ impl TableStore {
         &self,
         draft: Option<&Draft>,
         lookup: &Lookup<'_>,
-    ) -> Result<SmallVec<[Found; 1]>, FileError> {
+    ) -> Result<SmallVec<Found, 1>, FileError> {
         self.count_probes(self.run_count());
         let mut pinned = Vec::new();
         loop {
@@ -86,7 +86,7 @@ impl Search<'_> {
                 let row = self.lookup.columns.map_or_else(
                     || row.clone(),
                     |columns| {
-                        let values: SmallVec<[Value<'_>; 16]> = row.values().collect();
+                        let values: SmallVec<Value<'_>, 16> = row.values().collect();
                         columns.iter().map(|&position| values[position]).collect()
                     },
                 );
@@ -127,7 +127,7 @@ impl Search<'_> {
             .into_iter()
             .chain(positions.clone().map(|position| run.slot_of(table.columns[position].id, position)));
         let indexes = slots.map(|slot| slot.map(|slot| run.chunk_index(page, slot)));
-        let mut chunks = SmallVec::<[Option<Chunk>; 8]>::new();
+        let mut chunks = SmallVec::<Option<Chunk>, 8>::new();
         for index in indexes.clone() {
             let chunk = index.and_then(|index| run.loaded(index));
             if index.is_some() && chunk.is_none() {

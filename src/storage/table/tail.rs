@@ -12,7 +12,7 @@ use crate::{Gathered, LiveRun, Part, Volume, order, run::inline_run};
 pub(super) struct Tail {
     /// The definition whose columns the rows have.
     table: Option<Arc<Table>>,
-    rows: HashMap<RowHash, SmallVec<[(RowId, Row); 1]>, FixedState>,
+    rows: HashMap<RowHash, SmallVec<(RowId, Row), 1>, FixedState>,
     pub(super) count: usize,
     pub(super) bytes: usize,
 }

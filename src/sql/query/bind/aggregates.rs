@@ -158,7 +158,7 @@ impl Binder<'_> {
                         // Teradata's own RANK puts the greatest first.
                         let mut keys = keys.clone();
                         for key in keys.iter_mut().filter(|_| name == "rank") {
-                            key.options.asc.get_or_insert(false);
+                            key.options.sort.get_or_insert(ast::OrderBySort::Desc);
                         }
                         clauses.order = self.sort_keys(&keys)?;
                     }
@@ -213,7 +213,8 @@ impl Binder<'_> {
                     let joins_text = ["listagg", "string_agg"].contains(&name);
                     if joins_text && window.window_frame == whole_partition() && !clauses.distinct {
                         window.order_by = self.sort_keys(&call.within_group)?;
-                    } else if joins_text || call.within_group[0].options.asc == Some(false) {
+                    } else if joins_text || call.within_group[0].options.sort == Some(ast::OrderBySort::Desc)
+                    {
                         return unsupported("this WITHIN GROUP with OVER");
                     }
                 }
@@ -229,7 +230,7 @@ impl Binder<'_> {
             }
             let value = self.expr(&key.expr)?;
             arguments.insert(0, self.cast(value, DataType::Float)?);
-            clauses.order = vec![self.sort_key(&arguments[0], key.options)];
+            clauses.order = vec![self.sort_key(&arguments[0], &key.options)];
         } else if !call.within_group.is_empty() {
             return unsupported("WITHIN GROUP with several keys");
         }

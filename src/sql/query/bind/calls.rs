@@ -329,14 +329,15 @@ impl Binder<'_> {
                 Some(absent.clone())
             }
             ("decode", [value, rest @ ..]) if rest.len() >= 2 => {
-                for pair in rest.chunks_exact(2) {
+                let (pairs, otherwise) = rest.as_chunks();
+                for [sought, result] in pairs {
                     let again = self.repeat(value)?;
                     branches.push((
-                        self.compare(again, Operator::IsNotDistinctFrom, pair[0].clone())?,
-                        pair[1].clone(),
+                        self.compare(again, Operator::IsNotDistinctFrom, sought.clone())?,
+                        result.clone(),
                     ));
                 }
-                rest.chunks_exact(2).remainder().first().cloned()
+                otherwise.first().cloned()
             }
             ("greatest" | "least", [_, ..]) => {
                 let values = self.unify(arguments.to_vec())?;

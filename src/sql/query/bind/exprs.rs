@@ -100,7 +100,7 @@ impl Binder<'_> {
             A::InList { expr, list, negated } => self.in_list(expr, list, *negated),
             A::Like { negated, any: false, expr, pattern, escape_char }
             | A::ILike { negated, any: false, expr, pattern, escape_char } => {
-                self.like(expr, pattern, escape_char.as_ref(), matches!(written, A::ILike { .. }), *negated)
+                self.like(expr, pattern, escape_char.as_deref(), matches!(written, A::ILike { .. }), *negated)
             }
             A::Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_ref().map(|operand| self.expr(operand)).transpose()?;
@@ -266,7 +266,7 @@ impl Binder<'_> {
         &mut self,
         value: &ast::Expr,
         pattern: &ast::Expr,
-        escape: Option<&ast::ValueWithSpan>,
+        escape: Option<&ast::Expr>,
         ignore_case: bool,
         negated: bool,
     ) -> Result<Typed> {
@@ -274,7 +274,10 @@ impl Binder<'_> {
         let ignore_case = ignore_case || value.kind == Type::Postgres(super::PgType::Name);
         let (value, mut pattern) = (self.cast(value, DataType::Text)?, self.cast(pattern, DataType::Text)?);
         if let Some(escape) = escape {
-            let escape = escape.value.clone().into_string().unwrap_or_default();
+            let escape = self.expr(escape)?;
+            let Some(escape) = escape.text_literal() else {
+                return unsupported("an ESCAPE that is not a string literal");
+            };
             if escape.chars().count() > 1 {
                 return fail(Code::BadParameter, "ESCAPE takes one character");
             }

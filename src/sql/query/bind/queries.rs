@@ -141,7 +141,9 @@ impl Binder<'_> {
             bound.outputs.iter().map(|(name, value)| Visible::new(None, name.clone(), value.clone()));
         let mut order = self.within(Scope::new(columns.collect(), bound.plan.schema()), |binder| {
             let keys = tail.order.iter().map(|key| {
-                binder.result_key(&key.expr, &names, &items).map(|value| binder.sort_key(&value, key.options))
+                binder
+                    .result_key(&key.expr, &names, &items)
+                    .map(|value| binder.sort_key(&value, &key.options))
             });
             keys.collect::<Result<Vec<_>>>()
         })?;

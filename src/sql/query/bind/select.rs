@@ -249,7 +249,7 @@ impl Binder<'_> {
         let order: Vec<_> = places
             .iter()
             .zip(tail.order)
-            .map(|(&place, key)| self.sort_key(&items[place], key.options))
+            .map(|(&place, key)| self.sort_key(&items[place], &key.options))
             .collect();
         if select.distinct == Some(ast::Distinct::Distinct) {
             if items.len() > names.len() {

@@ -68,14 +68,14 @@ pub(super) fn numbering(ties: bool, partition_by: Vec<Expr>, order_by: Vec<SortE
 }
 
 impl Binder<'_> {
-    pub(super) fn sort_key(&self, value: &Typed, options: ast::OrderByOptions) -> SortExpr {
-        let ascending = options.asc.unwrap_or(true);
+    pub(super) fn sort_key(&self, value: &Typed, options: &ast::OrderByOptions) -> SortExpr {
+        let ascending = options.sort != Some(ast::OrderBySort::Desc);
         value.key().sort(ascending, options.nulls_first.unwrap_or(ascending == self.context.teradata))
     }
 
     pub(super) fn sort_keys(&mut self, keys: &[ast::OrderByExpr]) -> Result<Vec<SortExpr>> {
         let values = self.exprs(keys.iter().map(|key| &key.expr))?;
-        Ok(values.iter().zip(keys).map(|(value, key)| self.sort_key(value, key.options)).collect())
+        Ok(values.iter().zip(keys).map(|(value, key)| self.sort_key(value, &key.options)).collect())
     }
 
     /// CSUM's window.
@@ -140,7 +140,7 @@ impl Binder<'_> {
         let order_by: Vec<_> = order
             .iter()
             .zip(&window.order_by)
-            .map(|(value, key)| self.sort_key(value, key.options))
+            .map(|(value, key)| self.sort_key(value, &key.options))
             .collect();
         let mut keys = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
         keys.try_for_each(|key| refuse_windows(key, "a window's definition"))?;

@@ -72,7 +72,7 @@ pub fn matching(arguments: Vec<Expr>) -> Expr {
                 Some((known, regex)) if *known == written => regex,
                 last => {
                     let flags = written.1.replace('c', "").replace('n', "s");
-                    &mut last.insert((written, compile_regex(written.0, Some(&flags))?)).1
+                    &mut last.insert((written, compile_regex("REGEXP_SUBSTR", written.0, Some(&flags))?)).1
                 }
             };
             let rest = text.char_indices().nth(characters).map(|(at, _)| &text[at..]);

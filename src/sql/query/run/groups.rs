@@ -16,7 +16,7 @@ use datafusion::{
     },
     physical_plan::aggregates::{
         group_values::{GroupValues, new_group_values},
-        order::GroupOrdering,
+        order::GroupClustering,
     },
 };
 
@@ -187,7 +187,7 @@ impl Groups {
         } else {
             let schema = Arc::new(Schema::new(states.fields()[..keys.len()].to_vec()));
             let totals = calls.iter().map(Call::for_groups).collect::<Result<_>>()?;
-            Table::Keyed(new_group_values(schema, &GroupOrdering::None)?, totals)
+            Table::Keyed(new_group_values(schema, &GroupClustering::None)?, totals)
         };
         Ok(Self { aggregation: aggregation.clone(), table })
     }

@@ -10,8 +10,8 @@ use arrow::{
 };
 use datafusion::{
     common::{
+        float_semantics::normalize_floats,
         hash_utils::{RandomState, create_hashes},
-        utils::normalize_float_zero,
     },
     physical_expr::expressions::Column,
 };
@@ -47,7 +47,7 @@ pub struct Keys {
 /// A hash of each row of at least one array.
 pub fn hashes(arrays: &[ArrayRef]) -> Result<Vec<u64>> {
     let (arrays, mut hashes) =
-        (arrays.iter().map(normalize_float_zero).collect::<Vec<_>>(), vec![0; arrays[0].len()]);
+        (arrays.iter().map(normalize_floats).collect::<Vec<_>>(), vec![0; arrays[0].len()]);
     create_hashes(&arrays, &RandomState::default(), &mut hashes)?;
     Ok(hashes)
 }
@@ -71,7 +71,7 @@ impl Keys {
         let mut arrays = Vec::new();
         for (position, expr) in exprs.iter().enumerate() {
             arrays.push(match expr.downcast_ref::<Column>().map(|column| rows.column(column.index())) {
-                Some(column) => normalize_float_zero(column),
+                Some(column) => normalize_floats(column),
                 None => {
                     concatenate(computed.iter().map(|piece| piece[position].clone()).collect(), count).await?
                 }
@@ -80,7 +80,7 @@ impl Keys {
         Ok(Self { valid: valid_rows(&arrays, nulls_match), arrays, codes, exact })
     }
     pub fn new(exprs: &[Compiled], nulls_match: &[bool], batch: &RecordBatch) -> Result<Self> {
-        let arrays: Vec<_> = evaluate_all(exprs, batch)?.iter().map(normalize_float_zero).collect();
+        let arrays: Vec<_> = evaluate_all(exprs, batch)?.iter().map(normalize_floats).collect();
         let valid = valid_rows(&arrays, nulls_match);
         let narrow = |array: &ArrayRef| {
             matches!(array.data_type(), Arrow::Int8 | Arrow::Int16 | Arrow::Int32 | Arrow::Date32)

@@ -10,7 +10,7 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array},
     buffer::BooleanBuffer,
     compute::{filter, kernels::cmp::not_distinct},
-    datatypes::{DataType as Arrow, Field, Schema, SchemaRef, UInt32Type},
+    datatypes::{DataType as Arrow, Field, Metadata, Schema, SchemaRef, UInt32Type},
 };
 use datafusion::{
     common::{DFSchema, JoinType},
@@ -94,7 +94,7 @@ impl Pass {
             .map(|&(side, at)| sides[side].schema.qualified_field(at))
             .map(|(table, field)| (table.cloned(), field.clone()));
         let position = (None, Arc::new(Field::new("position", Arrow::UInt32, false)));
-        let tested_schema = DFSchema::new_with_metadata(fields.chain([position]).collect(), Default::default())?;
+        let tested_schema = DFSchema::new_with_metadata(fields.chain([position]).collect(), Metadata::new())?;
         let residual = (
             bindings.compile_all(&join.residual, &tested_schema)?,
             tested,

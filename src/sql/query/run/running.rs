@@ -12,7 +12,7 @@ use arrow::{
     compute::{kernels::cmp::distinct, take},
     datatypes::{Float64Type, SchemaRef},
 };
-use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::float_semantics::normalize_floats;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Batches, generate, spool::SpoolWriter};
@@ -38,7 +38,7 @@ impl Changes {
     /// `batch` is not empty.
     pub fn find(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let rows = batch.num_rows();
-        let keys: Vec<_> = evaluate_all(&self.keys, batch)?.iter().map(normalize_float_zero).collect();
+        let keys: Vec<_> = evaluate_all(&self.keys, batch)?.iter().map(normalize_floats).collect();
         let (mut first, mut rest) = (self.last.is_none(), BooleanBuffer::new_unset(rows - 1));
         for (position, key) in keys.iter().enumerate() {
             rest = &rest | distinct(&key.slice(0, rows - 1), &key.slice(1, rows - 1))?.values();

@@ -9,7 +9,7 @@ use arrow::{
     datatypes::SchemaRef,
     row::{RowConverter, Rows, SortField},
 };
-use datafusion::{common::utils::normalize_float_zero, physical_expr::PhysicalSortExpr};
+use datafusion::{common::float_semantics::normalize_floats, physical_expr::PhysicalSortExpr};
 use futures::StreamExt;
 
 use super::{
@@ -46,7 +46,7 @@ impl Order {
     }
 
     fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.keys.iter().map(|key| Ok(normalize_float_zero(&evaluate(&key.expr, batch)?))).collect()
+        self.keys.iter().map(|key| Ok(normalize_floats(&evaluate(&key.expr, batch)?))).collect()
     }
 
     /// The keys as bytes that compare as they do.

@@ -29,7 +29,7 @@ impl Planner<'_> {
                 kind,
                 &conditions,
                 wanted,
-                Some(node.schema.as_ref()).filter(|_| kind == JoinType::LeftMark),
+                (kind == JoinType::LeftMark).then_some(node.schema.as_ref()),
             ),
         }
     }

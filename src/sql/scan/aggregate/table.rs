@@ -51,8 +51,8 @@ impl<H: Hash, const WAYS: usize> Bucket<H, WAYS> {
     #[inline(always)]
     fn ways_with(&self, hash: H) -> u32 {
         let mut ways = 0;
-        for way in 0..WAYS {
-            ways |= u32::from(self.hashes[way] == hash) << way;
+        for (way, &held) in self.hashes.iter().enumerate() {
+            ways |= u32::from(held == hash) << way;
         }
         ways
     }
