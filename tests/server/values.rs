@@ -60,6 +60,11 @@ async fn a_parameter_can_be_an_array() {
     assert_eq!(count("id <> ALL($1)", &vec![Some(7), None]).await, 0);
     assert_eq!(count("id = ANY($1)", &Vec::<i32>::new()).await, 0);
     assert_eq!(count("note = ANY($1)", &vec!["n \"7", "n \"8,n \"9", "NULL"]).await, 1);
+    assert_eq!(count("id = ANY($1::text::int[])", &"{1,2,0}").await, 2);
+    for too_many in [250_001, 3_000_000] {
+        let refused = client.query("SELECT 1 FROM t WHERE id = ANY($1)", &[&vec![1; too_many]]).await;
+        assert_eq!(refused.unwrap_err().code().unwrap().code(), "54000");
+    }
     assert_eq!(client.execute("DELETE FROM t WHERE id = ANY($1)", &[&many]).await.unwrap(), 10_000);
 }
 

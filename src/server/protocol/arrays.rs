@@ -1,6 +1,6 @@
 //! Arrays of one dimension, between their binary form and the text in which queries hold them.
 
-use ampdb_rows::{Code, DataType, Error, Result, Rounding, postgres::Type, text};
+use ampdb_rows::{Code, DataType, Error, MAX_VALUE_BYTES, Result, Rounding, postgres::Type, text};
 use ampdb_sql::{array_elements, array_text};
 
 use super::binary;
@@ -8,6 +8,10 @@ use super::frontend::Reader;
 
 /// The binary form says what type its elements have.
 pub fn read(bytes: &[u8]) -> Result<String> {
+    let too_long = || Error::new(Code::Limit, format!("an array can take at most {MAX_VALUE_BYTES} bytes"));
+    if bytes.len() > MAX_VALUE_BYTES as usize {
+        return Err(too_long());
+    }
     let mut reader = Reader(bytes);
     let (dimensions, _has_nulls, oid) = (reader.int()?, reader.int()?, reader.int()?);
     let count = match dimensions {
@@ -19,7 +23,11 @@ pub fn read(bytes: &[u8]) -> Result<String> {
     let element = Type::with_oid(oid as u32).ok_or_else(malformed)?.data_type;
     let elements = (0..count).map(|_| reader.value()?.map(|bytes| element_text(bytes, element)).transpose());
     let elements = elements.collect::<Result<Vec<_>>>()?;
-    if reader.0.is_empty() { Ok(array_text(elements)) } else { Err(malformed()) }
+    match array_text(elements) {
+        _ if !reader.0.is_empty() => Err(malformed()),
+        text if text.len() > MAX_VALUE_BYTES as usize => Err(too_long()),
+        text => Ok(text),
+    }
 }
 
 fn element_text(bytes: &[u8], element: DataType) -> Result<String> {

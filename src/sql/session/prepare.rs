@@ -142,7 +142,7 @@ impl Prepared {
 
     /// The type of a parameter's elements, if it is used as an array. Its value is then the array's text.
     pub fn array_element(&self, parameter: usize) -> Option<DataType> {
-        self.described.array_params.get(&parameter).copied()
+        self.described.array_params.get(&parameter).copied().flatten()
     }
 
     pub fn columns(&self) -> Option<&[ResultColumn]> {

@@ -315,6 +315,9 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let mut value = self.expr(operand)?;
         let target = data_type(to).ok();
+        if target.is_some() {
+            self.describe_parameter(&value.expr, None);
+        }
         // A FORMAT stays with a date until that is cast to text.
         let carried = if let ast::Expr::Cast { format, .. } = bare(operand) { format.as_ref() } else { None };
         match (value.kind, target) {

@@ -30,13 +30,18 @@ fn values<'e>(test: &'e Expr, column: &str) -> Option<Vec<&'e ScalarValue>> {
 pub(super) fn hashes(table: &Table, filters: &[Expr]) -> Option<Vec<u64>> {
     let [position] = table.primary_index[..] else { return None };
     let values = filters.iter().find_map(|test| values(test, table.columns[position].name.as_str()))?;
-    let values = ScalarValue::iter_to_array(values.into_iter().cloned()).ok()?;
-    DataType::from_arrow(values.data_type()).filter(|ours| ours.arrow() == *values.data_type())?;
-    Some(sorted_hashes(values))
+    let to_array = |alike: &[&ScalarValue]| {
+        let array = ScalarValue::iter_to_array(alike.iter().copied().cloned()).ok()?;
+        (DataType::from_arrow(array.data_type())?.arrow() == *array.data_type()).then_some(array)
+    };
+    // Each side of an OR has a type of its own, and one array would give all decimals the first one's scale.
+    let arrays = values.chunk_by(|a, b| a.data_type() == b.data_type()).map(to_array);
+    Some(sorted_hashes(arrays.collect::<Option<Vec<_>>>()?))
 }
 
-pub(super) fn sorted_hashes(values: ArrayRef) -> Vec<u64> {
-    let mut hashes: Vec<_> = hash::of_arrays(&[values]).iter().map(|hash| u64::from(hash.0) << 32).collect();
+pub(super) fn sorted_hashes(values: impl IntoIterator<Item = ArrayRef>) -> Vec<u64> {
+    let hashes = values.into_iter().flat_map(|array| hash::of_arrays(&[array]));
+    let mut hashes: Vec<_> = hashes.map(|hash| u64::from(hash.0) << 32).collect();
     hashes.sort_unstable();
     hashes
 }

@@ -77,8 +77,8 @@ impl Pass {
                 filters.extend(KeyFilter::if_useful(&keys, link).map(|filter| (column, filter)));
                 if keys.len() <= MOST_LISTED_KEYS && request.table.primary_index == [request.columns[column]]
                 {
-                    request.listed =
-                        Some(listed_keys::sorted_hashes(Arc::new(Int64Array::from(keys))).into());
+                    let keys: ArrayRef = Arc::new(Int64Array::from(keys));
+                    request.listed = Some(listed_keys::sorted_hashes([keys]).into());
                 }
             }
             filters.sort_by(|a, b| a.1.share.total_cmp(&b.1.share));

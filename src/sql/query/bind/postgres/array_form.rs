@@ -4,15 +4,25 @@ use ampdb_rows::{Code, Error};
 
 /// Also reads a vector. `None` is NULL.
 pub fn array_elements(array: &str) -> ampdb_rows::Result<Vec<Option<String>>> {
+    elements_up_to(usize::MAX, array)
+}
+
+pub(super) fn elements_up_to(most: usize, array: &str) -> ampdb_rows::Result<Vec<Option<String>>> {
+    let too_many = || Error::new(Code::Limit, format!("this array can have at most {most} elements"));
     let malformed = || Error::new(Code::BadValue, format!("'{array:.60}' is not an array of one dimension"));
     let Some(inside) = array.trim().strip_prefix('{') else {
         let number = |word: &str| word.parse::<i32>().map(|_| Some(word.into())).map_err(|_| malformed());
-        return array.split_whitespace().map(number).collect();
+        let mut words = array.split_whitespace();
+        let numbers: Result<_, _> = words.by_ref().take(most).map(number).collect();
+        return if words.next().is_some() && numbers.is_ok() { Err(too_many()) } else { numbers };
     };
     let inside = inside.strip_suffix('}').ok_or_else(malformed)?.trim();
     let (mut elements, mut characters) = (Vec::new(), inside.chars());
     let mut more = !inside.is_empty();
     while more {
+        if elements.len() == most {
+            return Err(too_many());
+        }
         // Blanks count only up to the last quoted or escaped character.
         let (mut element, mut quoted, mut literal) = (String::new(), false, None);
         more = loop {

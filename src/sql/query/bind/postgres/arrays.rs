@@ -12,7 +12,7 @@ use datafusion::{
 
 use super::{
     PgType,
-    array_form::{array_elements, array_text, element_text},
+    array_form::{array_elements, array_text, element_text, elements_up_to},
     functions::{null, rowwise, string},
     is_array, typed,
 };
@@ -21,6 +21,9 @@ use crate::query::{
     error::{Result, fail, unsupported},
     functions::{Native, text::fold as fold_text},
 };
+
+/// Each AMP makes an expression of every element that a value is compared with.
+const MOST_COMPARED: usize = 250_000;
 
 fn written(value: Value, data_type: DataType) -> Option<String> {
     let mut bytes = Vec::new();
@@ -118,14 +121,18 @@ impl Binder<'_> {
         ))
     }
 
-    /// The text of what is used as an array. If that is a parameter, its client is told so.
-    fn array_text(&mut self, array: Typed, element: DataType) -> Result<Expr> {
-        if let Expr::Placeholder(parameter) = &array.expr
+    /// A parameter's first use says whether its client is to send an array, and of what.
+    pub(in crate::query::bind) fn describe_parameter(&self, used: &Expr, element: Option<DataType>) {
+        if let Expr::Placeholder(parameter) = used
             && let Ok(position) = parameter_position(&parameter.id)
         {
-            let element = if element.is_text() { DataType::Text } else { element };
             self.context.array_params.lock().entry(position).or_insert(element);
         }
+    }
+
+    /// The text of what is used as an array.
+    fn array_text(&mut self, array: Typed, element: DataType) -> Result<Expr> {
+        self.describe_parameter(&array.expr, Some(if element.is_text() { DataType::Text } else { element }));
         Ok(self.cast(array, DataType::Text)?.expr)
     }
 
@@ -217,7 +224,7 @@ impl Binder<'_> {
         let vague = value.kind == Type::Unknown || value.text_literal().is_some();
         let element = if vague && is_array(&array) { shape(&array)?.0 } else { value.kind.held_as() };
         let common = if element.is_integer() { DataType::BigInt } else { roomy(element) };
-        let folds = value.kind == Type::Postgres(PgType::Name) || value.ignores_case();
+        let folds = common.is_text() && (value.kind == Type::Postgres(PgType::Name) || value.ignores_case());
         let trims = matches!(element, DataType::Char(_));
         let keys_of = move |array: Value| {
             let key = |text: Option<String>| match text {
@@ -225,7 +232,10 @@ impl Binder<'_> {
                 Some(text) if trims => Ok(text_row(text.trim_end_matches(' '))),
                 text => parsed(text.as_deref(), common),
             };
-            elements_of(array)?.into_iter().map(key).collect::<ampdb_rows::Result<Vec<_>>>()
+            elements_up_to(MOST_COMPARED, string(array))?
+                .into_iter()
+                .map(key)
+                .collect::<ampdb_rows::Result<Vec<_>>>()
         };
         let search = move |arrays: &[ArrayRef], rows| {
             let (mut found, mut known, mut keys) =
