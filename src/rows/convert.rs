@@ -13,7 +13,7 @@ use arrow::{
 
 use crate::{
     Code, ColumnBuilder, DataType, Error, MAX_VALUE_BYTES, Result, Slice, Value, data_type::MICROS_PER_DAY,
-    text,
+    text, unpadded,
 };
 
 /// What happens to digits that the new type has no room for after the point.
@@ -200,11 +200,8 @@ pub(crate) fn max_length(data_type: DataType) -> usize {
 
 #[inline]
 pub(crate) fn fit_text(bytes: &[u8], to: DataType) -> Result<Value<'_>, Misfit> {
-    let length = match to {
-        DataType::Char(_) => bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1),
-        _ => bytes.len(),
-    };
-    let bytes = &bytes[..length];
+    let bytes = if let DataType::Char(_) = to { unpadded(bytes) } else { bytes };
+    let length = bytes.len();
     let characters = match bytes.is_ascii() {
         true => length,
         false => simdutf8::basic::from_utf8(bytes).map_err(|_| Misfit::Encoding)?.chars().count(),

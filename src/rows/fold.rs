@@ -8,6 +8,12 @@ pub fn fold(text: &str) -> String {
     text.trim_end_matches(' ').chars().map(capital).collect()
 }
 
+/// Text without its trailing blanks.
+#[inline]
+pub fn unpadded(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+}
+
 fn capital(letter: char) -> char {
     let code = u32::from(letter);
     let capital = match code {

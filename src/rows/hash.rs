@@ -7,7 +7,7 @@
 use arrow::array::{Array, ArrayRef};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Column, DataType, RowHash, Slice, Value, fold};
+use crate::{Column, DataType, RowHash, Slice, Value, fold, unpadded};
 
 pub fn of_values<'a>(values: impl IntoIterator<Item = (Value<'a>, DataType)>) -> RowHash {
     let digests = values.into_iter().map(|(value, data_type)| digest(value, data_type).0);
@@ -112,7 +112,7 @@ fn text(bytes: &[u8]) -> (u64, u32) {
     }
     let of_folded = |folded: &[u8]| if folded.is_empty() { 0 } else { xxh3_64(folded) };
     let digest = if bytes.len() <= SHORT && bytes.is_ascii() {
-        let length = bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
+        let length = unpadded(bytes).len();
         let mut folded = [0; SHORT];
         folded[..length].copy_from_slice(&bytes[..length]);
         // Whole vectors, which the hash can read back at once.

@@ -20,7 +20,7 @@ pub use builder::ColumnBuilder;
 pub use convert::Rounding;
 pub use data_type::{DataType, MAX_DECIMAL_DIGITS, MAX_VALUE_BYTES, UTC};
 pub use error::{Code, Error, Result};
-pub use fold::fold;
+pub use fold::{fold, unpadded};
 pub use name::{Name, TableName};
 pub use row::Row;
 pub use row_id::{RowHash, RowId};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ampdb_locks::Severity;
-use ampdb_rows::{Column, DataType, Name, Result, Rounding, Row, Table, convert};
+use ampdb_rows::{Column, DataType, Name, Result, Rounding, Row, Table, Value, convert, unpadded};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use smallvec::SmallVec;
 
@@ -63,6 +63,11 @@ fn key_formula(binder: &mut Binder, value: &Expr, column: &Column) -> Option<For
 fn push_stored(formula: &Formula, column: &Column, context: &Context, key: &mut Row) -> Result<bool> {
     formula.evaluate(&[], context, |value| {
         let (mut scratch, to) = (Vec::new(), column.data_type);
+        let value = match value {
+            // Such a key ignores trailing blanks, so they must not make the value too long.
+            Value::Bytes(text) if to.is_text() && !column.case_specific => Value::Bytes(unpadded(text)),
+            other => other,
+        };
         let stored = match formula.data_type {
             from if from == to => Some(value),
             from => convert::value(value, from, to, Rounding::Refuse, &mut scratch).ok(),

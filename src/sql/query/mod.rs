@@ -25,7 +25,7 @@ use ampdb_rows::{Code, DataType, Error, Name, Row, RowHash, Table, TableName};
 use arrow::array::RecordBatch;
 use datafusion::{
     common::config::ConfigOptions,
-    logical_expr::LogicalPlan,
+    logical_expr::{Expr, LogicalPlan},
     optimizer::{
         Optimizer, OptimizerContext, eliminate_filter::EliminateFilter,
         eliminate_outer_join::EliminateOuterJoin, extract_equijoin_predicate::ExtractEquijoinPredicate,
@@ -223,6 +223,11 @@ impl QueryPlan {
     /// The one row hash that the query reads, if it reads one table once, by its whole primary index.
     pub fn row_hash(&self, params: &Row) -> Option<RowHash> {
         let key = steps::only_key(self.0.plans()).filter(|_| self.0.tables.len() == 1)?;
+        // The run reads the clock again, after it has its lock.
+        let is_now = |part: &Expr| matches!(part, Expr::Placeholder(it) if it.id == logical::NOW);
+        if key.iter().any(|value| logical::contains(value, is_now)) {
+            return None;
+        }
         without_panic(|| run::hash_of(&key, &Bindings::new(&self.0.params, params)?)).ok()
     }
 

@@ -1,5 +1,6 @@
 //! Text equality and LIKE, on a page's bytes where they lie.
 
+use ampdb_rows::unpadded;
 use ampdb_storage::{Strings, Values, prefetch};
 use memchr::memmem::Finder;
 
@@ -107,10 +108,7 @@ impl Pattern {
         let text = strings.get(row);
         match (&self.tokens, self.case) {
             (Some(tokens), _) => like::matches(tokens, text),
-            (None, Case::Folded) => {
-                text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
-                    == self.prefix.bytes
-            }
+            (None, Case::Folded) => *unpadded(text) == self.prefix.bytes,
             (None, _) => self.has_parts(strings, row),
         }
     }
