@@ -94,8 +94,10 @@ impl Bindings {
             },
             // DataFusion evaluates both sides for all rows, but the left may be the right's guard.
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
-                if can_fail(&right) =>
+                if can_fail(&right) || (op == Operator::And && can_fail(&left)) =>
             {
+                // Its optimizer may also have moved a guard to the right of an AND.
+                let (left, right) = if can_fail(&right) { (left, right) } else { (right, left) };
                 let mut nodes = 0;
                 if right.exists(|_| {
                     nodes += 1;
