@@ -160,6 +160,7 @@ async fn arrays_behave_as_in_postgresql() {
         &[
             ("SELECT '{a}'::int[]", "2620"),
             ("SELECT current_setting('absent')", "no setting"),
+            ("SELECT set_config('lock_timeout', '1s', FALSE)", "use SET"),
             ("SELECT unnest(ARRAY(SELECT * FROM generate_series(1, 257)))", "at most 256 rows"),
         ],
     )

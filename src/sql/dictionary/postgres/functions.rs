@@ -116,6 +116,11 @@ const FUNCTIONS: &[Function] = &[
         }
         name => one(name),
     }),
+    // Drivers use SET_CONFIG to turn off what is always off here.
+    ("amp_same_setting", &[TEXT, TEXT], 2, TEXT, |call| match call.text(0) == call.text(1) {
+        true => one(call.text(0)),
+        false => Err(Error::new(Code::Unsupported, "SET_CONFIG cannot change a setting: use SET")),
+    }),
     ("pg_size_pretty", &[BIGINT], 1, TEXT, |call| match call.values[0] {
         Value::Int(bytes) => one(Some(pretty_size(bytes))),
         _ => Ok(None),

@@ -17,6 +17,7 @@ use super::{
     scope::{Scope, Visible, parts_of},
     select::Tail,
     stands_alone,
+    subqueries::refused_recursion,
 };
 use crate::query::{
     error::{Result, fail, unsupported},
@@ -245,7 +246,7 @@ impl Binder<'_> {
             )?;
         }
         if !stands_alone(&seed) || !next.all_out_ref_exprs().is_empty() {
-            return unsupported("a recursive query that reads an enclosing query's row");
+            return Ok(Bound { plan: refused_recursion(seed.schema())?, outputs });
         }
         let plan = self.scan_spool(Origin::Spool(number), &seed, &names)?;
         self.preparations.push(Preparation { number, plan: seed, purpose: Purpose::Recursion(next) });

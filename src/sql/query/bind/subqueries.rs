@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use ampdb_rows::{Code, DataType};
+use arrow::datatypes::DataType as Arrow;
 use datafusion::{
-    common::{Column, JoinType, ScalarValue, Spans},
+    common::{Column, DFSchema, JoinType, ScalarValue, Spans, tree_node::TreeNode},
     functions_aggregate::min_max::max_udaf,
     logical_expr::{
         Expr, ExprSchemable, LogicalPlan, Operator, Subquery, binary_expr,
@@ -29,13 +30,32 @@ use crate::query::{
     error::{Result, fail, unsupported},
     functions::{Native, only_value},
     logical::{
-        Preparation, Purpose, column, contains, extend, filter, join, label, limit, named, placeholder,
-        project, replace, value_name,
+        Preparation, Purpose, column, contains, extend, filter, join, label, limit, named, one_row,
+        placeholder, project, replace, value_name,
     },
 };
 
 /// Carries the left side of a comparison with a subquery's rows until that becomes a join.
 const ROW: &str = "row";
+
+const REFUSAL: &str = "refusal";
+
+/// Fails only when a row needs it. Drivers have such a query in a branch of CASE that no row takes.
+fn refusal(result: Arrow) -> Expr {
+    let refuse = |_: &[_], _| unsupported("a recursive query that reads an enclosing query's row");
+    Native::new(REFUSAL, result, refuse).call(vec![lit(true)])
+}
+
+/// Rows that cannot be read.
+pub(super) fn refused_recursion(schema: &DFSchema) -> Result<LogicalPlan> {
+    let columns = schema.columns().into_iter().zip(schema.fields());
+    let values = columns.map(|(name, field)| named(refusal(field.data_type().clone()), &name));
+    project(filter(one_row(), [refusal(Arrow::Boolean)]), values)
+}
+
+fn is_refused(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Filter(test) if Native::arguments_of(REFUSAL, &test.predicate).is_some())
+}
 
 fn subquery(plan: LogicalPlan) -> Subquery {
     Subquery { subquery: Arc::new(plan), outer_ref_columns: Vec::new(), spans: Spans::new() }
@@ -88,6 +108,9 @@ impl Binder<'_> {
         let Bound { plan, mut outputs } = self.subquery_with(query, 1)?;
         let value = self.settle(outputs.remove(0).1)?;
         let plan = project(plan, [named(value.expr.clone(), &self.fresh("value"))])?;
+        if plan.exists(|node| Ok(is_refused(node)))? {
+            return Ok(value.with(refusal(plan.schema().field(0).data_type().clone())));
+        }
         Ok(value.with(self.value_of(plan)))
     }
 

@@ -36,6 +36,7 @@ fn expression(template: &str, arguments: &[&Expr]) -> Result<Expr> {
 pub(super) fn as_subquery(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
     let template = match (name, arguments.len()) {
         ("current_setting", 1) => "current_setting(amp_known_setting($1), TRUE)",
+        ("set_config", 3) => "amp_same_setting(current_setting($1), $2)",
         ("current_setting", 2) => {
             r##"(SELECT "#value" FROM pg_catalog.amp_settings s("#name", "#value") WHERE "#name" = $1)"##
         }
