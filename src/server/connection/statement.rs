@@ -62,10 +62,7 @@ impl Statement {
     fn parameter_oid(&self, index: usize) -> u32 {
         let prepared = self.prepared().expect("it has parameters");
         let given = self.oids.get(index).copied().filter(|oid| !UNSPECIFIED.contains(oid));
-        given.unwrap_or_else(|| match prepared.array_element(index) {
-            Some(element) => Type::of(element).array_oid,
-            None => Type::of(prepared.params()[index]).oid,
-        })
+        given.or(prepared.array_oid(index)).unwrap_or_else(|| Type::of(prepared.params()[index]).oid)
     }
 
     /// Reads the values, each exactly. An OID says nothing of scale or length, so if one does not fit

@@ -59,8 +59,8 @@ pub type Batches = LocalBoxStream<'static, ampdb_rows::Result<RecordBatch>>;
 /// Takes an AMP's share of a result, on that AMP.
 pub type Sink = Arc<dyn Fn(Batches) -> LocalBoxFuture<'static, ampdb_rows::Result<()>> + Send + Sync>;
 
-/// For each parameter that is used as an array, the type of its elements. `None` if it is first cast to another type.
-pub type ArrayParams = BTreeMap<usize, Option<DataType>>;
+/// For each parameter that is used as an array, that type's OID. `None` if it is first cast to another type.
+pub type ArrayParams = BTreeMap<usize, Option<u32>>;
 
 pub struct PlanContext<'a> {
     pub database: Name,

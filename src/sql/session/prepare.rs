@@ -140,8 +140,8 @@ impl Prepared {
         &self.described.params
     }
 
-    /// The type of a parameter's elements, if it is used as an array. Its value is then the array's text.
-    pub fn array_element(&self, parameter: usize) -> Option<DataType> {
+    /// The OID of a parameter's type, if it is used as an array. Its value is then the array's text.
+    pub fn array_oid(&self, parameter: usize) -> Option<u32> {
         self.described.array_params.get(&parameter).copied().flatten()
     }
 

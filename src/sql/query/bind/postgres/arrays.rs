@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ampdb_rows::{Code, ColumnBuilder, DataType, Rounding, Row, Value, fold, text};
+use ampdb_rows::{Code, ColumnBuilder, DataType, Rounding, Row, Value, fold, postgres, text};
 use arrow::array::ArrayRef;
 use datafusion::{
     common::ScalarValue,
@@ -122,17 +122,18 @@ impl Binder<'_> {
     }
 
     /// A parameter's first use says whether its client is to send an array, and of what.
-    pub(in crate::query::bind) fn describe_parameter(&self, used: &Expr, element: Option<DataType>) {
+    pub(in crate::query::bind) fn describe_parameter(&self, used: &Expr, array_oid: Option<u32>) {
         if let Expr::Placeholder(parameter) = used
             && let Ok(position) = parameter_position(&parameter.id)
         {
-            self.context.array_params.lock().entry(position).or_insert(element);
+            self.context.array_params.lock().entry(position).or_insert(array_oid);
         }
     }
 
     /// The text of what is used as an array.
     fn array_text(&mut self, array: Typed, element: DataType) -> Result<Expr> {
-        self.describe_parameter(&array.expr, Some(if element.is_text() { DataType::Text } else { element }));
+        let described = postgres::Type::of(if element.is_text() { DataType::Text } else { element });
+        self.describe_parameter(&array.expr, Some(described.array_oid));
         Ok(self.cast(array, DataType::Text)?.expr)
     }
 

@@ -98,6 +98,10 @@ impl Binder<'_> {
         Ok(Some(match written {
             A::Cast { expr, data_type, .. } if let Some(to) = named_type(data_type)? => {
                 let value = self.expr(expr)?;
+                // An OID is an INTEGER here, but drivers know only `oid[]` before they have read the catalog.
+                if data_type.to_string().eq_ignore_ascii_case("oid[]") {
+                    self.describe_parameter(&value.expr, Some(ampdb_rows::postgres::OID.array_oid));
+                }
                 self.convert(value, to)?
             }
             A::Collate { expr, collation } if collation.to_string().replace('"', "").ends_with("default") => {
