@@ -29,7 +29,9 @@ class Options:
 
 
 def parse() -> Options:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "ampdb-peers"
+    # Root runs PostgreSQL as another user, who cannot enter root's home.
+    usual = Path("/var/cache") if os.geteuid() == 0 else Path.home() / ".cache"
+    cache = Path(os.environ.get("XDG_CACHE_HOME", usual)) / "ampdb-peers"
     parser = argparse.ArgumentParser(
         prog="python3 -m scripts.peers",
         description="Times ampdb beside DuckDB, ClickHouse and PostgreSQL, and checks the answers.",
